@@ -1,0 +1,153 @@
+"""Functions that SymPy lacks, or that must stay whole to be evaluated stably."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mpmath
+import sympy as sp
+
+from .errors import ModelError
+from .intermediates import as_expression
+
+
+class _Defined(sp.Function):
+    """A function that equals a formula in SymPy's own functions; `doit` gives that formula."""
+
+    @staticmethod
+    def formula(*args: Any) -> sp.Expr:
+        raise NotImplementedError
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return self.formula(*(arg.doit(**hints) for arg in self.args))
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        if not all(arg.is_number for arg in self.args):
+            return None
+        return self.doit().evalf(mpmath.libmp.prec_to_dps(prec))
+
+    def _eval_is_extended_real(self) -> bool | None:
+        return all(arg.is_extended_real for arg in self.args) or None
+
+    def _print_as_formula(self, printer: Any) -> str:
+        return f"({printer._print(self.formula(*self.args))})"
+
+    # These hooks let sympy.lambdify print the function.
+    _pythoncode = _numpycode = _mpmathcode = _print_as_formula
+
+
+class sigmoid(_Defined):
+    """The logistic function 1/(1 + exp(-z))."""
+
+    nargs = 1
+
+    @staticmethod
+    def formula(*args: Any) -> sp.Expr:
+        return 1 / (1 + sp.exp(-args[0]))
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return self * sigmoid(-self.args[0])
+
+
+class softplus(_Defined):
+    """log(1 + exp(z)), without overflow."""
+
+    nargs = 1
+
+    @staticmethod
+    def formula(*args: Any) -> sp.Expr:
+        return sp.log(1 + sp.exp(args[0]))
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sigmoid(self.args[0])
+
+
+class erfcx(_Defined):
+    """The scaled complementary error function exp(z²)·erfc(z)."""
+
+    nargs = 1
+
+    @staticmethod
+    def formula(*args: Any) -> sp.Expr:
+        return sp.exp(args[0] ** 2) * sp.erfc(args[0])
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return 2 * self.args[0] * self - 2 / sp.sqrt(sp.pi)
+
+
+def voigt(x: Any, sigma: Any, gamma: Any) -> sp.Expr:
+    """The Voigt profile of unit area, as SciPy's `voigt_profile`.
+
+    `sigma` is the standard deviation of its Gaussian, and `gamma` the half width of its Lorentzian.
+    """
+    x, sigma, gamma = (as_expression(value, "An argument of voigt") for value in (x, sigma, gamma))
+    scaled = erfcx((gamma - sp.I * x) / (sigma * sp.sqrt(2)))
+    return sp.re(scaled, evaluate=False) / (sigma * sp.sqrt(2 * sp.pi))
+
+
+class _OfArrays(sp.Expr):
+    """A scalar made from matrix expressions."""
+
+    is_commutative = True
+    is_number = False
+
+
+class Dot(_OfArrays):
+    """The sum of the products of corresponding entries."""
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return dot(*(arg.as_explicit() for arg in self.args))
+
+    def _latex(self, printer: Any) -> str:
+        return r"\left\langle {}, {} \right\rangle".format(*map(printer._print, self.args))
+
+
+class Entry(_OfArrays):
+    """Each entry of a column expression in turn."""
+
+
+class CrossEntropy(_OfArrays):
+    """-log softmax(logits)[label], where the logits run over the entries of a column."""
+
+
+def dot(left: Any, right: Any) -> sp.Expr:
+    """The scalar product of two columns. Of two matrices, the sum of their entries' products."""
+    left, right = as_column(left, "An argument of dot"), as_column(right, "An argument of dot")
+    if left.shape != right.shape:
+        raise ModelError(f"dot needs two arrays of one shape, not {left.shape} and {right.shape}.")
+    if isinstance(left, sp.MatrixBase) and isinstance(right, sp.MatrixBase):
+        return sp.Add(*(a * b for a, b in zip(left, right, strict=True)))
+    return Dot(left, right)
+
+
+class Softmax(sp.MatrixExpr):
+    """The column exp(z)/Σexp(z)."""
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        return self.args[0].shape
+
+    def _entry(self, i: Any, j: Any, **kwargs: Any) -> sp.Expr:
+        logits = self.args[0]
+        return sp.exp(logits[i, 0]) / sp.Add(*(sp.exp(logits[k, 0]) for k in range(self.rows)))
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\operatorname{{softmax}}\left({printer._print(self.args[0])}\right)"
+
+
+def softmax(logits: Any) -> Softmax:
+    """Class probabilities from a list or a column of logits."""
+    logits = as_column(logits, "The logits")
+    if logits.shape[1] != 1:
+        raise ModelError(f"softmax needs a list or a column of logits, not shape {logits.shape}.")
+    return Softmax(logits)
+
+
+def as_column(value: Any, what: str) -> Any:
+    """A matrix expression as it is; a list as an explicit column."""
+    if isinstance(value, list | tuple | sp.Tuple):
+        return sp.ImmutableMatrix([as_expression(entry, what) for entry in value])
+    expr = as_expression(value, what)
+    if not expr.is_Matrix:
+        raise ModelError(f"{what} must be a list or a column such as MatrixSymbol('w', d, 1), not {expr}.")
+    return expr

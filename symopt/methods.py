@@ -1,0 +1,232 @@
+"""The optimisation methods and their options.
+
+Each is a frozen record that declares what it needs; its step is the template of the same name.
+"""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from .errors import ModelError
+
+
+@dataclass(frozen=True)
+class Method:
+    """Base class of the methods."""
+
+    name: ClassVar[str]
+    metric: ClassVar[str | None] = None
+    """The metric that each step reads, if any."""
+
+    @property
+    def template(self) -> str:
+        return self.name
+
+    def options(self) -> dict[str, float]:
+        """The numbers that the compiled step reads at run time. NaN stands for None."""
+        return {key: math.nan if value is None else float(value) for key, value in vars(self).items()}
+
+    def _require(self, option: str, holds: Callable[[Any], bool], what: str) -> None:
+        value = getattr(self, option)
+        if not holds(value):
+            raise ModelError(f"{type(self).__name__}: {option} must be {what}, not {value!r}.")
+
+    def _require_positive(self, *options: str, optional: bool = False) -> None:
+        for option in options:
+            if not (optional and getattr(self, option) is None):
+                self._require(option, lambda v: _is_finite(v) and v > 0, "a positive number")
+
+    def _require_count(self, *options: str) -> None:
+        for option in options:
+            self._require(option, lambda v: isinstance(v, numbers.Integral) and v > 0, "a positive integer")
+
+    def _require_choice(self, option: str, choices: tuple[Any, ...]) -> None:
+        self._require(option, lambda v: v in choices, " or ".join(map(repr, choices)))
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+@dataclass(frozen=True)
+class GradientDescent(Method):
+    """Steps along the gradient, at the rate `eta` or by a line search."""
+
+    name = "gd"
+    eta: float | None = None
+
+    def __post_init__(self) -> None:
+        self._require_positive("eta", optional=True)
+
+
+@dataclass(frozen=True)
+class Newton(Method):
+    """Steps by the inverse Hessian. `solve` safeguards it where it is not positive definite."""
+
+    name = "newton"
+    metric = "hessian"
+
+
+@dataclass(frozen=True)
+class GaussNewton(Method):
+    """Steps by the inverse of JᵀJ, with a line search."""
+
+    name = "gauss_newton"
+    metric = "natural"
+
+
+@dataclass(frozen=True)
+class LevenbergMarquardt(Method):
+    """Steps by the inverse of JᵀJ + λD. `step` uses λ = `damping`; `solve` sets λ by a trust region.
+
+    D is diag(JᵀJ) with `scaling="marquardt"`, and the identity with `scaling="identity"`.
+    """
+
+    name = "lm"
+    metric = "natural"
+    damping: float = 1e-3
+    scaling: str = "marquardt"
+
+    def __post_init__(self) -> None:
+        self._require("damping", lambda v: _is_finite(v) and v >= 0, "zero or a positive number")
+        self._require_choice("scaling", ("marquardt", "identity"))
+
+    def options(self) -> dict[str, float]:
+        return {"damping": float(self.damping), "identity": float(self.scaling == "identity")}
+
+
+@dataclass(frozen=True)
+class OuterProduct(Method):
+    """Steps by the inverse of Σ gᵢgᵢᵀ. It needs at least as many terms as parameters."""
+
+    name = "outer_product"
+    metric = "outer_product"
+
+
+@dataclass(frozen=True)
+class NaturalGradient(Method):
+    """Steps by the inverse of the loss's metric pulled back to the parameters: Fisher scoring."""
+
+    name = "natural"
+    metric = "natural"
+
+
+@dataclass(frozen=True)
+class CovarianceNatural(Method):
+    """Steps by the covariance C of the terms' gradients.
+
+    Without `prior_variance` the direction is (C/N)⁻¹ḡ, the conservative strategy. With it, it is
+    (I + C/(Nσ²))⁻¹ḡ, the aggressive one.
+    """
+
+    name = "covariance_natural"
+    metric = "outer_product"
+    prior_variance: float | None = None
+
+    def __post_init__(self) -> None:
+        self._require_positive("prior_variance", optional=True)
+
+
+@dataclass(frozen=True)
+class BFGS(Method):
+    """Secant updates of a dense inverse Hessian, with a strong Wolfe search."""
+
+    name = "bfgs"
+
+
+@dataclass(frozen=True)
+class LBFGS(Method):
+    """BFGS from the last `memory` steps alone."""
+
+    name = "lbfgs"
+    memory: int = 10
+
+    def __post_init__(self) -> None:
+        self._require_count("memory")
+
+
+@dataclass(frozen=True)
+class ConjugateGradient(Method):
+    """Nonlinear conjugate gradient with restarts and a strong Wolfe search."""
+
+    name = "cg"
+    updates: ClassVar[tuple[str, ...]] = ("polak_ribiere", "fletcher_reeves", "hager_zhang")
+    update: str = "polak_ribiere"
+
+    def __post_init__(self) -> None:
+        self._require_choice("update", self.updates)
+
+    def options(self) -> dict[str, float]:
+        return {"update": float(self.updates.index(self.update))}
+
+
+@dataclass(frozen=True)
+class NewtonCG(Method):
+    """Newton's step by conjugate gradient on exact Hessian-vector products. It forms no matrix."""
+
+    name = "newton_cg"
+
+
+@dataclass(frozen=True)
+class Metric(Method):
+    """Steps by the inverse of a metric of your own.
+
+    `matrix` maps a problem, or each term of a sum, to one row's symmetric SymPy matrix.
+    """
+
+    name = "metric"
+    metric = "custom"
+    matrix: Callable[[Any], Any]
+
+    def __post_init__(self) -> None:
+        self._require("matrix", callable, "a function from a problem to a SymPy matrix")
+
+    def options(self) -> dict[str, float]:
+        return {}
+
+    def of(self, term: Any) -> Any:
+        """The checked matrix for one term."""
+        import sympy as sp
+
+        matrix, size = self.matrix(term), len(term.explicit().params)
+        if not getattr(matrix, "is_Matrix", False) or matrix.shape != (size, size):
+            found = getattr(matrix, "shape", type(matrix).__name__)
+            raise ModelError(f"Metric's function must return a {size}×{size} SymPy matrix, not {found}.")
+        matrix = sp.ImmutableMatrix(matrix)
+        if matrix != matrix.T and not matrix.is_symmetric():
+            raise ModelError("Metric's function must return a symmetric matrix.")
+        return matrix
+
+
+BY_NAME: dict[str, type[Method]] = {
+    method.name: method
+    for method in (
+        GradientDescent,
+        Newton,
+        GaussNewton,
+        LevenbergMarquardt,
+        OuterProduct,
+        NaturalGradient,
+        CovarianceNatural,
+        BFGS,
+        LBFGS,
+        ConjugateGradient,
+        NewtonCG,
+    )
+}
+
+
+def as_method(method: str | Method) -> Method:
+    """The method of that name with its defaults, or the given one."""
+    if isinstance(method, Method):
+        return method
+    if isinstance(method, str) and method in BY_NAME:
+        return BY_NAME[method]()
+    raise ModelError(
+        f"Unknown method {method!r}. Give 'auto', one of {', '.join(map(repr, BY_NAME))}, "
+        "or an instance from symopt.methods."
+    )

@@ -1,0 +1,73 @@
+"""Finding and checking the parameters and the data of a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import sympy as sp
+
+from .errors import ModelError
+from .intermediates import Let, parts, subexpressions
+
+Variable = sp.Symbol | sp.MatrixSymbol | sp.IndexedBase
+
+
+def variables_in(exprs: Iterable[sp.Basic]) -> set[Any]:
+    """The free symbols, matrix symbols and indexed bases, seen through lets."""
+    exprs = list(exprs)
+    free: dict[sp.Basic, frozenset[Any]] = {}
+    for expr in subexpressions(exprs):
+        if isinstance(expr, sp.Idx):
+            free[expr] = frozenset([expr.label])
+        elif isinstance(expr, Variable) and not isinstance(expr, Let):
+            free[expr] = frozenset([expr])
+        else:
+            free[expr] = frozenset().union(*(free[part] for part in parts(expr)))
+            if isinstance(expr, sp.Sum | sp.Product | sp.Lambda | sp.Integral):
+                free[expr] -= {getattr(bound, "label", bound) for bound in expr.variables}
+    return set().union(*(free[expr] for expr in exprs))
+
+
+def as_parameters(params: Any) -> tuple[Any, ...]:
+    """Check a parameter list, or a lone parameter, and return it as a tuple."""
+    if isinstance(params, Variable):
+        params = [params]
+    if isinstance(params, str | set | frozenset) or not isinstance(params, Iterable | sp.MatrixBase):
+        raise ModelError(f"params must be a list of SymPy symbols, not {params!r}.")
+    params = tuple(params)
+    if not params:
+        raise ModelError("params is empty: list at least one parameter.")
+    seen = set()
+    for param in params:
+        if not isinstance(param, Variable) or isinstance(param, Let):
+            raise ModelError(
+                f"The parameter {param!r} is not a Symbol, a MatrixSymbol or an IndexedBase. "
+                "List the symbols themselves, and arrays whole."
+            )
+        if param in seen:
+            raise ModelError(f"The parameter {param.name} is listed twice.")
+        if not isinstance(param, sp.MatrixSymbol) and param.is_integer:
+            raise ModelError(
+                f"The parameter {param.name} is declared an integer, but gradients move it continuously. "
+                "Drop the assumption, or pass it as data and solve once for each value."
+            )
+        seen.add(param)
+    return params
+
+
+def check_variables(params: Iterable[Any], used: set[Any]) -> None:
+    """Refuse two different symbols of one name, and parameters that the formula does not use."""
+    by_name: dict[str, Any] = {}
+    for variable in (*params, *used):
+        first = by_name.setdefault(variable.name, variable)
+        if first != variable:
+            raise ModelError(
+                f"Two different symbols are named {variable.name}: {sp.srepr(first)} and "
+                f"{sp.srepr(variable)}. Create it once and use it everywhere."
+            )
+    if unused := [param.name for param in params if param not in used]:
+        raise ModelError(
+            f"The model does not use the parameter {', '.join(unused)}. Remove it from params, "
+            "or check whether SymPy has cancelled it."
+        )
