@@ -1,0 +1,1 @@
+"""From graphs to Cython text, and from the text to a loaded module."""

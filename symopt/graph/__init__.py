@@ -1,0 +1,1 @@
+"""SymPy lowered to shared nodes, and their derivatives."""

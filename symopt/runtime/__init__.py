@@ -1,0 +1,1 @@
+"""What runs a compiled solver. It needs NumPy alone, so that an exported solver can carry a copy."""
