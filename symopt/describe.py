@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
+from sympy.matrices.expressions.matexpr import MatrixElement
 
+from .errors import ModelError
+from .formulas import formula_of, text_of
 from .functions import Entry
-from .intermediates import subexpressions
-from .runtime.signature import Signature, TermSignature, Variable
+from .intermediates import parts, subexpressions
+from .pieces import Condition
+from .runtime.signature import LARGEST, Loop, Requirement, Signature, Subscript, TermSignature, Variable
+from .symbols import variables_in
 
 if TYPE_CHECKING:
     from .problems import Problem, Term
 
-_ENFORCED = ("positive", "nonnegative", "negative", "nonpositive", "nonzero", "integer", "even", "odd")
+_TINY = sys.float_info.min
+_RANGES = {
+    "positive": (_TINY, LARGEST),
+    "negative": (-LARGEST, -_TINY),
+    "nonnegative": (0.0, LARGEST),
+    "nonpositive": (-LARGEST, 0.0),
+}
+_ENFORCED = (*_RANGES, "nonzero", "integer", "even", "odd")
 
 
 def data_symbols(problem: Problem) -> list[Any]:
@@ -27,19 +41,49 @@ def describe(problem: Problem) -> Signature:
     exprs = subexpressions(expr for term in problem.terms for expr in term.expressions)
     ranks = {expr.base: expr.rank for expr in exprs if isinstance(expr, sp.Indexed)}
     complex_data = frozenset().union(*(term.row.complex_data for term in problem.terms))
+    variables = {s: _variable(s, ranks.get(s, 0), s in complex_data) for s in (*problem.params, *data)}
+    terms = tuple(_term(term, data) for term in problem.terms)
 
-    def variable(symbol: Any) -> Variable:
-        if isinstance(symbol, sp.MatrixSymbol):
-            rows, columns = map(int, symbol.shape)
-            return Variable(symbol.name, (rows,) if columns == 1 else (rows, columns))
-        assumptions = frozenset(name for name in _ENFORCED if getattr(symbol, f"is_{name}"))
-        return Variable(symbol.name, (), ranks.get(symbol, 0), assumptions, symbol in complex_data)
-
+    plain = not any(term.indexing for term in terms) and all(map(_is_plain, variables.values()))
+    for term in problem.terms:
+        positive_weights = [Condition(weight, "", low=_TINY) for weight in term.row.weights]
+        for condition in (*_open_conditions(term), *positive_weights):
+            if (known := variables.get(condition.expr)) is None:
+                plain = False
+                continue
+            low, high = float(max(known.low, condition.low)), float(min(known.high, condition.high))
+            variables[condition.expr] = replace(
+                known, low=low, high=high, integer=known.integer or condition.integer
+            )
     return Signature(
-        tuple(map(variable, problem.params)),
-        tuple(map(variable, data)),
-        tuple(_term(term, data) for term in problem.terms),
+        tuple(variables[s] for s in problem.params), tuple(variables[s] for s in data), terms, plain=plain
     )
+
+
+def _variable(symbol: Any, rank: int, is_complex: bool) -> Variable:
+    if isinstance(symbol, sp.MatrixSymbol):
+        if not all(size.is_Integer for size in symbol.shape):
+            raise ModelError(f"The shape of {symbol.name} must be whole numbers, not {symbol.shape}.")
+        rows, columns = map(int, symbol.shape)
+        return Variable(symbol.name, (rows,) if columns == 1 else (rows, columns), is_complex=is_complex)
+    assumptions = frozenset(name for name in _ENFORCED if getattr(symbol, f"is_{name}"))
+    low, high = next((_RANGES[name] for name in _RANGES if name in assumptions), (-LARGEST, LARGEST))
+    return Variable(symbol.name, (), rank, assumptions, is_complex, low, high, "integer" in assumptions)
+
+
+def _is_plain(variable: Variable) -> bool:
+    has_hole = "nonzero" in variable.assumptions and variable.low < 0 < variable.high
+    return not (has_hole or variable.is_complex or variable.assumptions & {"even", "odd"})
+
+
+def _open_conditions(term: Term) -> list[Condition]:
+    """The conditions, less those that a number in the formula meets."""
+    return [
+        condition
+        for condition in dict.fromkeys(term.row.conditions)
+        if condition.integer
+        or not (condition.expr.is_Number and condition.low <= condition.expr <= condition.high)
+    ]
 
 
 def _term(term: Term, data: list[Any]) -> TermSignature:
@@ -50,8 +94,48 @@ def _term(term: Term, data: list[Any]) -> TermSignature:
         predicts=term.predicts,
         pieces=sum(_entries(piece.outputs) if piece.entries_are_terms else 1 for piece in row.pieces),
         residuals=_entries(row.residuals),
+        requirements=tuple(
+            Requirement(
+                formula_of(c.expr), c.requirement, max(c.low, -LARGEST), min(c.high, LARGEST), c.integer
+            )
+            for c in _open_conditions(term)
+        ),
+        indexing=tuple(dict.fromkeys(_indexing(term.expressions, (), term.params))),
+        weights=tuple(map(formula_of, row.weights)),
+        robust=row.robust,
     )
 
 
 def _entries(exprs: Iterable[sp.Expr]) -> int:
     return sum(max((int(entry.args[0].rows) for entry in expr.atoms(Entry)), default=1) for expr in exprs)
+
+
+def _indexing(
+    exprs: Iterable[sp.Basic], loops: tuple[Loop, ...], params: tuple[Any, ...]
+) -> Iterator[Subscript | tuple[Loop, ...]]:
+    def checked(index: sp.Expr, what: str) -> Any:
+        if held := variables_in([index]).intersection(params):
+            raise ModelError(f"{what} holds the parameter {min(p.name for p in held)}, but must be data.")
+        return formula_of(index)
+
+    for expr in _outside_sums(exprs):
+        if isinstance(expr, sp.Sum):
+            nest = loops
+            for counter, *ends in reversed(expr.limits):
+                yield from _indexing(ends, nest, params)
+                nest += (Loop(counter.name, *(checked(end, "A limit of a Sum") for end in ends)),)
+                yield nest
+            yield from _indexing([expr.function], nest, params)
+        elif isinstance(expr, sp.Indexed):
+            for axis, index in enumerate(expr.indices):
+                yield Subscript(expr.base.name, axis, checked(index, f"An index of {expr.base.name}"), loops)
+        elif isinstance(expr, MatrixElement):
+            name = text_of(expr.parent)
+            for axis, (index, extent) in enumerate(zip(expr.args[1:], expr.parent.shape, strict=True)):
+                if not (index.is_Integer and 0 <= index < extent):
+                    yield Subscript(name, axis, checked(index, f"An index of {name}"), loops, int(extent))
+
+
+def _outside_sums(exprs: Iterable[sp.Basic]) -> Iterator[sp.Basic]:
+    """The subexpressions, parts first, taking each Sum as a whole."""
+    return subexpressions(exprs, lambda expr: () if isinstance(expr, sp.Sum) else parts(expr))

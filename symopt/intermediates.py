@@ -65,7 +65,9 @@ def as_expression(value: Any, what: str) -> sp.Expr:
     return expr
 
 
-def subexpressions(exprs: Iterable[sp.Basic]) -> Iterator[sp.Basic]:
+def subexpressions(
+    exprs: Iterable[sp.Basic], parts_of: Callable[[Any], tuple[sp.Basic, ...]] | None = None
+) -> Iterator[sp.Basic]:
     """Every distinct subexpression, through lets, with parts before the whole and no recursion."""
     seen: set[sp.Basic] = set()
     stack = [(expr, False) for expr in reversed(list(exprs))]
@@ -76,7 +78,7 @@ def subexpressions(exprs: Iterable[sp.Basic]) -> Iterator[sp.Basic]:
         elif expr not in seen:
             seen.add(expr)
             stack.append((expr, True))
-            stack.extend((part, False) for part in reversed(parts(expr)))
+            stack.extend((part, False) for part in reversed((parts_of or parts)(expr)))
 
 
 def parts(expr: sp.Basic) -> tuple[sp.Basic, ...]:

@@ -53,6 +53,9 @@ class Row:
     """What the negative log-likelihood has beyond the pieces' losses."""
     conditions: tuple[Condition, ...] = ()
     complex_data: frozenset[sp.Symbol] = frozenset()
+    weights: tuple[sp.Expr, ...] = ()
+    """Each residual's relative weight, where the user gave any."""
+    robust: bool = False
 
     @property
     def value(self) -> sp.Expr:

@@ -268,6 +268,7 @@ class Residuals(Term):
             residuals,
             conditions=tuple(conditions),
             complex_data=observed_symbols(complex_ones) - real_ones,
+            robust=self.loss is not None,
         )
 
     def _rewritten(self, rewrite: Callable[[Any], Any]) -> dict[str, Any]:

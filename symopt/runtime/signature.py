@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, Protocol
+
+from .formula import Formula
+
+LARGEST = sys.float_info.max
 
 PASSES = {
     "value": "f",
@@ -38,6 +43,45 @@ class Variable:
     """Those of its symbol's assumptions that values must keep, such as "positive" or "integer"."""
     is_complex: bool = False
     """Whether each value is a pair of doubles."""
+    low: float = -LARGEST
+    high: float = LARGEST
+    integer: bool = False
+    """Values from `low` to `high`, whole if `integer`, meet all that is asked of this variable alone.
+
+    The gate has the last word on other values: it accepts a weight of zero, and counts it.
+    """
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`low <= formula <= high` in every row, and whole if `integer`."""
+
+    formula: Formula
+    text: str
+    low: float = -LARGEST
+    high: float = LARGEST
+    integer: bool = False
+
+
+@dataclass(frozen=True)
+class Loop:
+    """The range of a Sum, both ends included."""
+
+    counter: str
+    first: Formula
+    last: Formula
+
+
+@dataclass(frozen=True)
+class Subscript:
+    """One index of an array, inside the given loops, outermost first."""
+
+    array: str
+    axis: int
+    index: Formula
+    loops: tuple[Loop, ...] = ()
+    extent: int | None = None
+    """The length of the axis; None for a table, whose shape comes with its values."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +100,12 @@ class TermSignature:
     """The rows that the "whitened" pass writes for each row."""
     cost: int = 1
     """Roughly the arithmetic operations in one row's value."""
+    requirements: tuple[Requirement, ...] = ()
+    indexing: tuple[Subscript | tuple[Loop, ...], ...] = ()
+    """The subscripts and the nests of loops to check, each after those that it relies on."""
+    weights: tuple[Formula, ...] = ()
+    """The relative weight of each of a row's residuals, if it has any."""
+    robust: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,6 +120,8 @@ class Signature:
     """Parameters that enter only through a jump, so that no gradient can move them."""
     linear: tuple[int, ...] = ()
     """Scalar parameters in which all the outputs are jointly linear."""
+    plain: bool = False
+    """Whether the variables' `low`, `high` and `integer` are all the checks that values need."""
 
 
 class Kernels(Protocol):
