@@ -1,0 +1,1 @@
+"""The other tools, set up as a careful user of each would."""
