@@ -1,0 +1,203 @@
+"""The cache of compiled modules.
+
+An entry is a binary and its checksum, named after a digest of all that shapes the binary. Both are moved
+into place whole, and a binary is loaded only if it matches its checksum.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+
+from .. import __version__
+from ..errors import BuildError
+from .toolchain import Compiler, find_compiler, package_folder
+
+PREBUILT = Path(__file__).parents[1] / "prebuilt"
+"""Entries made at installation."""
+
+SIZE_LIMIT = 512 * 2**20
+ABANDONED_AFTER = 24 * 3600
+"""The age in seconds at which a scratch folder is taken to be a killed build's."""
+
+NAME_LENGTH = 32
+ENTRY = "symopt_" + "[0-9a-f]" * NAME_LENGTH
+"""Only what matches is ever deleted, because the folder may hold a user's own files."""
+
+BUILDERS = tuple(Path(__file__).with_name(name) for name in ("building.py", "rendering.py", "toolchain.py"))
+VERSION_FILES = {
+    "Cython": "Shadow.py",
+    "jinja2": "__init__.py",
+    "scipy": "version.py",
+    "sympy": "release.py",
+}
+"""Where packages state their versions. Importing them, or importlib.metadata, would slow a warm start."""
+
+_loaded: dict[str, ModuleType] = {}
+_building = threading.RLock()
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("SYMOPT_CACHE_DIR"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("symopt")
+
+
+def load(
+    key: str,
+    render: Callable[[], str],
+    generators: Iterable[Path] = (),
+    packages: Iterable[str] = tuple(VERSION_FILES),
+) -> ModuleType:
+    """The module whose Cython text `render` gives, which is called only if the module must be built.
+
+    The text must depend only on `key`, the content of the files and folders in `generators`, and the
+    versions of `packages`.
+    """
+    compiler = find_compiler()
+    name = entry_name(key, generators, packages, compiler)
+    if name not in _loaded:
+        module = _open(PREBUILT, name) or _open(cache_folder(), name) or _build(name, render, compiler)
+        _loaded.setdefault(name, module)
+    return _loaded[name]
+
+
+def entry_name(key: str, generators: Iterable[Path], packages: Iterable[str], compiler: Compiler) -> str:
+    shaping = (
+        key,
+        [_content_digest(Path(path)) for path in (*generators, *BUILDERS)],
+        [_version_digest(package) for package in packages],
+        compiler.identity(),
+        (__version__, sys.version, EXTENSION_SUFFIXES[0]),
+    )
+    return "symopt_" + _digest(repr(shaping).encode())[:NAME_LENGTH]
+
+
+def entries() -> list[tuple[Path, os.stat_result]]:
+    """The cached binaries, most recently used first."""
+    found = []
+    for binary in cache_folder().glob(ENTRY + ".so"):
+        with suppress(FileNotFoundError):  # Another process may be trimming too.
+            found.append((binary, binary.stat()))
+    return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+
+
+def trim(limit: int) -> None:
+    """Delete the least recently used entries beyond `limit` bytes, and what killed builds left."""
+    import shutil
+
+    size = 0
+    for binary, status in entries():
+        size += status.st_size
+        if size > limit or not limit:
+            binary.with_suffix(".sha256").unlink(missing_ok=True)
+            binary.unlink(missing_ok=True)
+    for scratch in cache_folder().glob(ENTRY + ".building.*"):
+        with suppress(FileNotFoundError):
+            if time.time() - scratch.stat().st_mtime > ABANDONED_AFTER:
+                shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+@cache
+def _content_digest(path: Path) -> str:
+    """Independent of where the path lies, so that an entry made at installation is found afterwards."""
+    if not path.is_dir():
+        return _digest(path.read_bytes())
+    names = sorted(name for name in os.listdir(path) if name != "__pycache__" and name[0] != ".")
+    return _digest(repr([(name, _content_digest(path / name)) for name in names]).encode())
+
+
+@cache
+def _version_digest(package: str) -> str | None:
+    folder = package_folder(package)
+    return _content_digest(folder / VERSION_FILES[package]) if folder else None
+
+
+def _open(folder: Path, name: str) -> ModuleType | None:
+    """The entry's module, unless it is absent or damaged."""
+    binary = folder / f"{name}.so"
+    try:
+        if binary.with_suffix(".sha256").read_bytes() != _digest(binary.read_bytes()).encode():
+            return None
+        module = _import(binary)
+    except (OSError, ImportError):
+        return None
+    with suppress(OSError):  # A read-only cache still serves.
+        os.utime(binary)
+    return module
+
+
+def _import(binary: Path) -> ModuleType:
+    spec = spec_from_file_location(binary.stem, binary)
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _build(name: str, render: Callable[[], str], compiler: Compiler) -> ModuleType:
+    from tempfile import TemporaryDirectory
+
+    from .building import build
+
+    folder = cache_folder()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with _building, _claimed(folder, name):
+            if module := _loaded.get(name) or _open(folder, name):
+                return module
+            with TemporaryDirectory(prefix=f"{name}.building.", dir=folder) as scratch:
+                binary = build(name, render(), compiler, Path(scratch))
+                checksum = binary.with_suffix(".sha256")
+                checksum.write_text(_digest(binary.read_bytes()))
+                module = _import(binary)  # First, so that what cannot be loaded is never published.
+                for part in (binary, checksum):
+                    part.replace(folder / part.name)
+            trim(SIZE_LIMIT)
+            return module
+    except ImportError as error:
+        raise BuildError(f"The compiled module could not be loaded: {error}") from error
+    except OSError as error:
+        raise BuildError(
+            f"Building in the cache folder {folder} failed: {error}. "
+            "The SYMOPT_CACHE_DIR environment variable chooses another folder."
+        ) from error
+
+
+@contextmanager
+def _claimed(folder: Path, name: str) -> Iterator[None]:
+    """Wait until no other process is building this entry.
+
+    Each entry locks a byte of one file. Such a lock ends with its process and is not inherited by a fork.
+    """
+    import fcntl
+
+    with open(folder / "symopt.lock", "ab") as file:
+        with suppress(OSError):  # Without locks, as on some network drives, work is merely repeated.
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, int(name[-7:], 16))
+        yield
+
+
+def _forget_builds() -> None:
+    """A fork copies the lock, but not the thread that may hold it."""
+    global _building
+    _building = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_forget_builds)
