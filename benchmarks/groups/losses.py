@@ -34,7 +34,7 @@ def likelihood(name: str, rows: int) -> Row:
         "iminuit": lambda: minimisers.minuit(evaluate, decay.start),
         **minimisers.scipy_minimisers(evaluate, decay.start, "BFGS"),
     }
-    return compare(lambda: family.problem.solve(decay.start, data).x, peers)
+    return compare(lambda: family.problem.solve(decay.start, data).x, peers, digits=4)
 
 
 def least_squares(data: dict[str, np.ndarray], **options: Any) -> dict[str, Any]:

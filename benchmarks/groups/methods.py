@@ -125,7 +125,7 @@ def poisson_decay(method: str, rows: int) -> Row:
     else:
         with_metric = partial(evaluate, metric=LOOP_METRICS[method])
         peers = {"NumPy loop": lambda: minimisers.descend(with_metric, decay.start)}
-    return compare(lambda: family.problem.solve(decay.start, data, method=method).x, peers)
+    return compare(lambda: family.problem.solve(decay.start, data, method=method).x, peers, digits=4)
 
 
 def cases() -> Iterator[Case]:

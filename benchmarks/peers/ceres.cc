@@ -167,7 +167,7 @@ template <class Model, class Loss>
 void fit(long fits, long rows, const double* x, const double* y, double* params) {
   using Solver = ceres::TinySolver<Residuals<Model, Loss>>;
   Solver solver;
-  // Its default test on the cost is absolute, which would make it work longer on more rows.
+  // Its test on the change in cost is absolute, so scale it with the rows to keep the digits the same.
   solver.options.function_tolerance = 1e-6 * (rows < 1000 ? 0.1 : 1e-4 * rows);
   for (long k = 0; k < fits; ++k) {
     Eigen::Map<typename Solver::Parameters> stored(params + k * Model::SIZE);
