@@ -14,6 +14,7 @@ from scipy import special
 
 from symopt.codegen import vector_math
 from symopt.codegen.rendering import template_folder
+from symopt.codegen.toolchain import PORTABLE_FLAGS
 
 RANDOM = np.random.default_rng(0)
 EDGES = np.array([0.0, 1.0, 0.5, 2.0, 3.0, 5e-324, 1e-300, 1e22, 1e300, 709.7, 710.3, 800, np.inf, np.nan])
@@ -164,7 +165,7 @@ def compiled(request, c_file):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     library = c_file.with_name(f"{request.param_index}.so")
-    command = [compiler, "-O2", "-shared", "-fPIC", "-fno-math-errno", *flags.split()]
+    command = [compiler, *PORTABLE_FLAGS, "-shared", "-fPIC", *flags.split()]
     subprocess.run([*command, "-I", sysconfig.get_path("include"), c_file, "-o", library, "-lm"], check=True)
     spec = importlib.util.spec_from_file_location("vectors", library)
     loaded = importlib.util.module_from_spec(spec)

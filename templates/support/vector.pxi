@@ -28,12 +28,17 @@ cdef extern from * nogil:
         return (vec_double)((vec_mask)b ^ (((vec_mask)a ^ (vec_mask)b) & m));
     }
     VEC_INLINE double vec_total(vec_double v) {
+    #if LANES == 2
+        return v[0] + v[1];
+    #else
+        typedef double quad __attribute__((vector_size(32)));
         typedef double pair __attribute__((vector_size(16)));
-        union { vec_double whole; pair part[LANES / 2]; } u = {v};
-        pair p = u.part[0];
-        if (LANES == 4) p += u.part[LANES / 4];
-        if (LANES == 8) p = (p + u.part[LANES / 4]) + (u.part[LANES / 8] + u.part[LANES / 2 - 1]);
+        union { vec_double whole; quad part[LANES / 4]; } wide = {v};
+        union { quad whole; pair part[2]; } narrow = {wide.part[0]};
+        if (LANES == 8) narrow.whole += wide.part[LANES / 8];
+        pair p = narrow.part[0] + narrow.part[1];
         return p[0] + p[1];
+    #endif
     }
     #define vec_load(p) (*(const vec_double*)(p))
     #define vec_store(p, v) (*(vec_double*)(p) = (v))
