@@ -86,7 +86,13 @@ ACCURATE = {
 # These have zeros, or come from SciPy: their error is measured against 1e-12*(|f| + 0.001).
 CLOSE = {
     "sinc": (sinc, [np.repeat([0.0, 1, 2, 3], 64), RANDOM.choice(around(9), 256)]),
-    "polygamma": (lambda n, x: mp.psi(int(n), x), pairs([0.0, 1, 3], np.r_[between(-40, 9), decades(-3, 6)])),
+    "polygamma": (
+        lambda n, x: mp.psi(int(n), x),
+        [
+            np.r_[np.repeat([0.0, 1, 2], 50), np.resize([0, 1, 3, 8], 150)],
+            np.r_[decades(-3, 6), between(-40, 9)],
+        ],
+    ),
     "erfi": (mp.erfi, [between(-5, 5)]),
     "erfinv": (mp.erfinv, [between(-1, 1)]),
     "erfcinv": (lambda x: mp.erfinv(1 - x), [between(0, 2)]),
@@ -255,4 +261,4 @@ def test_only_what_is_used_is_included():
     assert "v_log(" not in vector_math.support(["sigmoid"])
     assert vector_math.support([]) == ""
     assert vector_math.needs_scipy(["exp", "besselj"])
-    assert not vector_math.needs_scipy([*ACCURATE, "sinc", "dots"])
+    assert not vector_math.needs_scipy([*ACCURATE, "sinc", "polygamma", "dots"])

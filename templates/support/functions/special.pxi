@@ -89,6 +89,50 @@ cdef inline vec v_loggamma(vec x) noexcept nogil:
     return select(less(x, 0.0), splat(NOT_A_NUMBER), found)
 
 
+cdef inline vec polygamma_by_series(int order, vec x) noexcept nogil:
+    # For x >= -1/2: the first terms of the sum of (x + k)**-(order + 1), then Euler-Maclaurin's formula.
+    cdef double[8] bernoulli = [1.0/6, -1.0/30, 1.0/42, -1.0/30, 5.0/66, -691.0/2730, 7.0/6, -3617.0/510]
+    cdef double factor = -1.0
+    cdef vec found = splat(0.0)
+    cdef vec inverse, power, term
+    cdef int k, _, terms = 9 + 2*order
+    for k in range(terms + 1):
+        inverse = splat(1.0)/(x + <double>k)
+        power = splat(1.0)
+        for _ in range(order):
+            power = power*inverse
+        found = found + power*inverse*(0.5 if k == terms else 1.0)
+    term = power*(0.5*(order + 1))
+    for k in range(8):
+        term = term*(inverse*inverse)
+        found = found + bernoulli[k]*term
+        term = term*((order + 2.0*k + 2.0)*(order + 2.0*k + 3.0)/((2.0*k + 3.0)*(2.0*k + 4.0)))
+    for k in range(order):
+        factor *= -1.0 - k
+    return factor*(found + (power/<double>order if order else -v_log(x + <double>terms)))
+
+
+cdef vec polygamma_anywhere(int order, vec x) noexcept nogil:
+    # The difference between the values at x and, up to sign, at 1 - x has period 1.
+    cdef vec near = x - v_floor(x + 0.5)
+    cdef vec mirrored = polygamma_by_series(order, 1.0 - x) - polygamma_by_series(order, 1.0 - near)
+    cdef mask negative = less(x, 0.0)
+    return polygamma_by_series(order, select(negative, near, x)) + keep(negative, mirrored*(1.0 - order%2*2.0))
+
+
+cdef double scalar_polygamma(double order, double x) noexcept nogil:
+    if 0 <= order <= 170 and order == <int>order:
+        return lane(polygamma_anywhere(<int>order, splat(x)), 0)
+    return NOT_A_NUMBER
+
+
+cdef inline vec v_polygamma(vec n, vec x) noexcept nogil:
+    cdef double order = lane(n, 0)
+    if (order == 0 or order == 1 or order == 2) and not any_rare_lane(not_equal(n, order) | less(x, 0.0)):
+        return polygamma_by_series(<int>order, x)
+    return each_lane_of_two(scalar_polygamma, n, x)
+
+
 cdef extern from *:
     """
     /* exp(-(k/4)**2)/pi, halved for k = 0 */
