@@ -1,6 +1,6 @@
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.
 # Declare every vec and mask with cdef, and turn a double into a vec with `splat`, never by assignment.
-# A double may stand on either side of + - * and to the right of /; to the left of / it needs `splat`.
+# A double may stand on either side of + - *, but both sides of / must be vec.
 
 cdef extern from * nogil:
     """

@@ -101,7 +101,7 @@ cdef inline vec polygamma_by_series(int order, vec x) noexcept nogil:
         power = splat(1.0)
         for _ in range(order):
             power = power*inverse
-        found = found + power*inverse*(0.5 if k == terms else 1.0)
+        found = found + power*inverse*<double>(0.5 if k == terms else 1.0)
     term = power*(0.5*(order + 1))
     for k in range(8):
         term = term*(inverse*inverse)
@@ -109,7 +109,7 @@ cdef inline vec polygamma_by_series(int order, vec x) noexcept nogil:
         term = term*((order + 2.0*k + 2.0)*(order + 2.0*k + 3.0)/((2.0*k + 3.0)*(2.0*k + 4.0)))
     for k in range(order):
         factor *= -1.0 - k
-    return factor*(found + (power/<double>order if order else -v_log(x + <double>terms)))
+    return factor*(found + (power/splat(order) if order else -v_log(x + <double>terms)))
 
 
 cdef vec polygamma_anywhere(int order, vec x) noexcept nogil:
@@ -117,7 +117,7 @@ cdef vec polygamma_anywhere(int order, vec x) noexcept nogil:
     cdef vec near = x - v_floor(x + 0.5)
     cdef vec mirrored = polygamma_by_series(order, 1.0 - x) - polygamma_by_series(order, 1.0 - near)
     cdef mask negative = less(x, 0.0)
-    return polygamma_by_series(order, select(negative, near, x)) + keep(negative, mirrored*(1.0 - order%2*2.0))
+    return polygamma_by_series(order, select(negative, near, x)) + keep(negative, mirrored*<double>(1 - order%2*2))
 
 
 cdef double scalar_polygamma(double order, double x) noexcept nogil:
