@@ -2,48 +2,95 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
+import atexit
+import json
+import os
 import re
 import subprocess
+import sys
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import BuildError
+from . import cython_process
 from .toolchain import Compiler, link_flags
-
-DIRECTIVES = {"language_level": 3, "auto_pickle": False, "emit_code_comments": False}
-"""Defaults, which a module's own `# cython:` lines override."""
 
 MACROS = ("-DNDEBUG", "-DCYTHON_CLINE_IN_TRACEBACK=0")
 MESSAGE_LENGTH = 4000
 
 
-def build(name: str, text: str, compiler: Compiler, folder: Path) -> Path:
-    """Compile `text` in the scratch `folder`. Cython keeps global state: call from one thread at a time."""
+class Translator:
+    """Cython's process, which is kept for later models because starting it is most of a small build."""
+
+    def __init__(self) -> None:
+        self.process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> subprocess.Popen[bytes]:
+        if self.process is None or self.process.poll() is not None:
+            self.release()
+            self.process = subprocess.Popen(
+                [sys.executable, "-S", "-P", "-u", cython_process.__file__, *map(os.path.abspath, sys.path)],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C is this process's to handle.
+            )
+        return self.process
+
+    def translate(self, source: Path) -> Path:
+        process = self.start()
+        assert process.stdin and process.stdout
+        messages = []
+        try:
+            process.stdin.write(json.dumps(str(source)).encode() + b"\n")
+            for output in process.stdout:
+                line = output.decode(errors="replace").rstrip()
+                if line == cython_process.DONE:
+                    return source.with_suffix(".c")
+                if line == cython_process.FAILED:
+                    break
+                messages.append(line)
+            raise BuildError("Cython failed on the generated code:\n" + "\n".join(messages)[:MESSAGE_LENGTH])
+        except BaseException:
+            self.stop()  # Or a late answer would be taken for the next file's.
+            raise
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        self.release()
+
+    def release(self) -> None:
+        """Let go of the process: it has ended, or after a fork it is the parent's."""
+        if process := self.process:
+            assert process.stdin and process.stdout
+            self.process = None
+            process.stdin.close()
+            process.stdout.close()
+            process.poll()
+
+
+_translator = Translator()
+atexit.register(_translator.stop)
+os.register_at_fork(after_in_child=_translator.release)
+
+
+def build(name: str, render: Callable[[], str], compiler: Compiler, folder: Path) -> Path:
+    """Compile the rendered text in the scratch `folder`. Call from one thread at a time."""
+    _translator.start()
+    text = render()
     source = folder / f"{name}.pyx"
     source.write_text(text, encoding="utf-8")
-    return _compile(_translate(source), libraries(text), compiler)
+    return _compile(_translator.translate(source), libraries(text), compiler)
 
 
 def libraries(text: str) -> list[str]:
     """The libraries that the text's `# distutils: libraries = ...` lines ask for."""
     lines = re.findall(r"^# distutils: libraries *=(.*)$", text, re.MULTILINE)
     return list(dict.fromkeys(re.findall(r"\w+", " ".join([*lines, "m"]))))
-
-
-def _translate(source: Path) -> Path:
-    from Cython.Compiler import Main
-
-    target = source.with_suffix(".c")
-    options = Main.CompilationOptions(
-        Main.default_options, output_file=str(target), compiler_directives=dict(DIRECTIVES)
-    )
-    with contextlib.redirect_stderr(io.StringIO()) as messages:
-        result = Main.compile_single(str(source), options, source.stem)
-    if result.num_errors:
-        raise BuildError(f"Cython refused the generated code:\n{messages.getvalue()[:MESSAGE_LENGTH]}")
-    return target
 
 
 def _compile(source: Path, needed: list[str], compiler: Compiler) -> Path:

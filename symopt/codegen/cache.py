@@ -34,7 +34,10 @@ NAME_LENGTH = 32
 ENTRY = "symopt_" + "[0-9a-f]" * NAME_LENGTH
 """Only what matches is ever deleted, because the folder may hold a user's own files."""
 
-BUILDERS = tuple(Path(__file__).with_name(name) for name in ("building.py", "rendering.py", "toolchain.py"))
+BUILDERS = tuple(
+    Path(__file__).with_name(name)
+    for name in ("building.py", "cython_process.py", "rendering.py", "toolchain.py")
+)
 VERSION_FILES = {
     "Cython": "Shadow.py",
     "jinja2": "__init__.py",
@@ -163,7 +166,7 @@ def _build(name: str, render: Callable[[], str], compiler: Compiler) -> ModuleTy
             if module := _loaded.get(name) or _open(folder, name):
                 return module
             with TemporaryDirectory(prefix=f"{name}.building.", dir=folder) as scratch:
-                binary = build(name, render(), compiler, Path(scratch))
+                binary = build(name, render, compiler, Path(scratch))
                 checksum = binary.with_suffix(".sha256")
                 checksum.write_text(_digest(binary.read_bytes()))
                 module = _import(binary)  # First, so that what cannot be loaded is never published.
