@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import sympy as sp
@@ -101,6 +101,15 @@ def rewrite_lets(exprs: Iterable[sp.Basic], rewrite: Callable[[Any], Any]) -> Ca
         if definition != old.definition:
             renamed[old] = let(definition, old.name)
     return lambda expr: rewrite(expr).xreplace(renamed)
+
+
+def replace_through_lets(expr: Any, replacements: Mapping[Any, Any]) -> Any:
+    """`xreplace`, all at once, in an expression or a matrix and in the lets it uses, which stay opaque."""
+    replacements = dict(replacements)
+    for old in lets_in(expr if isinstance(expr, sp.MatrixBase) else [expr]):
+        if old not in replacements and (new := old.definition.xreplace(replacements)) != old.definition:
+            replacements[old] = let(new, old.name)
+    return expr.xreplace(replacements)
 
 
 def expand_lets(expr: Any) -> Any:
