@@ -103,6 +103,7 @@ def _term(term: Term, data: list[Any]) -> TermSignature:
         indexing=tuple(dict.fromkeys(_indexing(term.expressions, (), term.params))),
         weights=tuple(map(formula_of, row.weights)),
         robust=row.robust,
+        squares=row.squares,
     )
 
 
@@ -112,7 +113,7 @@ def _entries(exprs: Iterable[sp.Expr]) -> int:
 
 def _indexing(
     exprs: Iterable[sp.Basic], loops: tuple[Loop, ...], params: tuple[Any, ...]
-) -> Iterator[Subscript | tuple[Loop, ...]]:
+) -> Iterator[Subscript | Loop]:
     def checked(index: sp.Expr, what: str) -> Any:
         if held := variables_in([index]).intersection(params):
             raise ModelError(f"{what} holds the parameter {min(p.name for p in held)}, but must be data.")
@@ -122,9 +123,14 @@ def _indexing(
         if isinstance(expr, sp.Sum):
             nest = loops
             for counter, *ends in reversed(expr.limits):
+                if {v.name for v in variables_in(ends)}.intersection(loop.counter for loop in nest):
+                    raise ModelError(
+                        f"The limits of the Sum over {counter} depend on an outer Sum's index. "
+                        "Sum over the whole range, and leave terms out with a Piecewise."
+                    )
                 yield from _indexing(ends, nest, params)
                 nest += (Loop(counter.name, *(checked(end, "A limit of a Sum") for end in ends)),)
-                yield nest
+                yield nest[-1]
             yield from _indexing([expr.function], nest, params)
         elif isinstance(expr, sp.Indexed):
             for axis, index in enumerate(expr.indices):

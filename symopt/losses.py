@@ -192,7 +192,12 @@ class Gaussian(PredictionLoss):
             observations += [self._observed(*pair, scale, params) for pair in pairs]
         row = _independent(observations, "estimated" if self.sigma is None else "expected")
         weights = () if self.weights is None else tuple(observed.values[2] for observed in observations)
-        return replace(row, complex_data=frozenset(s for s in complex_data if not s.is_real), weights=weights)
+        return replace(
+            row,
+            complex_data=frozenset(s for s in complex_data if not s.is_real),
+            weights=weights,
+            squares=all(observed.family is families.gaussian() for observed in observations),
+        )
 
     def _observed(self, mean: sp.Expr, obs: sp.Expr, scale: sp.Expr, params: Sequence[Any]) -> _Observed:
         if self.sigma is None:

@@ -56,6 +56,8 @@ class Row:
     weights: tuple[sp.Expr, ...] = ()
     """Each residual's relative weight, where the user gave any."""
     robust: bool = False
+    squares: bool = False
+    """Whether the value is half the sum of the squared residuals."""
 
     @property
     def value(self) -> sp.Expr:

@@ -269,6 +269,7 @@ class Residuals(Term):
             conditions=tuple(conditions),
             complex_data=observed_symbols(complex_ones) - real_ones,
             robust=self.loss is not None,
+            squares=self.loss is None,
         )
 
     def _rewritten(self, rewrite: Callable[[Any], Any]) -> dict[str, Any]:

@@ -101,11 +101,13 @@ class TermSignature:
     cost: int = 1
     """Roughly the arithmetic operations in one row's value."""
     requirements: tuple[Requirement, ...] = ()
-    indexing: tuple[Subscript | tuple[Loop, ...], ...] = ()
-    """The subscripts and the nests of loops to check, each after those that it relies on."""
+    indexing: tuple[Subscript | Loop, ...] = ()
+    """The subscripts and the loops to check, each after those that it relies on."""
     weights: tuple[Formula, ...] = ()
     """The relative weight of each of a row's residuals, if it has any."""
     robust: bool = False
+    squares: bool = False
+    """Whether the term is half the sum of its squared residuals."""
 
 
 @dataclass(frozen=True)
