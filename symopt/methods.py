@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
 from .errors import ModelError
@@ -28,7 +28,7 @@ class Method:
 
     def options(self) -> dict[str, float]:
         """The numbers that the compiled step reads at run time. NaN stands for None."""
-        return {key: math.nan if value is None else float(value) for key, value in vars(self).items()}
+        return _as_numbers(vars(self))
 
     def _require(self, option: str, holds: Callable[[Any], bool], what: str) -> None:
         value = getattr(self, option)
@@ -40,12 +40,19 @@ class Method:
             if not (optional and getattr(self, option) is None):
                 self._require(option, lambda v: _is_finite(v) and v > 0, "a positive number")
 
+    def _require_not_negative(self, option: str) -> None:
+        self._require(option, lambda v: _is_finite(v) and v >= 0, "zero or a positive number")
+
     def _require_count(self, *options: str) -> None:
         for option in options:
             self._require(option, lambda v: isinstance(v, numbers.Integral) and v > 0, "a positive integer")
 
     def _require_choice(self, option: str, choices: tuple[Any, ...]) -> None:
         self._require(option, lambda v: v in choices, " or ".join(map(repr, choices)))
+
+
+def _as_numbers(options: dict[str, Any]) -> dict[str, float]:
+    return {key: math.nan if value is None else float(value) for key, value in options.items()}
 
 
 def _is_finite(value: Any) -> bool:
@@ -92,7 +99,7 @@ class LevenbergMarquardt(Method):
     scaling: str = "marquardt"
 
     def __post_init__(self) -> None:
-        self._require("damping", lambda v: _is_finite(v) and v >= 0, "zero or a positive number")
+        self._require_not_negative("damping")
         self._require_choice("scaling", ("marquardt", "identity"))
 
     def options(self) -> dict[str, float]:
@@ -202,6 +209,118 @@ class Metric(Method):
         return matrix
 
 
+@dataclass(frozen=True)
+class Stochastic(Method):
+    """Base class of the methods that step on a minibatch's mean gradient, at η/(1 + decay·rows seen).
+
+    Without `eta`, a short trial chooses it, and `decay` too unless that is given. With `eta`, the default
+    is no decay. The default `epochs` is 10, or more if that would make fewer than 2,000 steps.
+    `total_rows` tells `step` how many rows a penalty is spread over; the default is the minibatch's.
+    """
+
+    eta: float | None = None
+    _: KW_ONLY
+    decay: float | None = None
+    batch_size: int = 100
+    epochs: int | None = None
+    seed: int = 0
+    total_rows: int | None = None
+
+    def __post_init__(self) -> None:
+        self._require_positive("eta", optional=True)
+        self._require_count("batch_size")
+        self._require_count(*(name for name in ("epochs", "total_rows") if getattr(self, name) is not None))
+        if self.decay is not None:
+            self._require_not_negative("decay")
+        self._require(
+            "seed",
+            lambda v: isinstance(v, numbers.Integral) and 0 <= v < 2**53,
+            "an integer from 0 to 2**53 - 1",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SGD(Stochastic):
+    """Steps along v = `momentum`·v + g. With `average`, the answer is a mean of the iterates."""
+
+    name = "sgd"
+    momentum: float = 0.0
+    average: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("momentum", lambda v: _is_finite(v) and 0 <= v < 1, "at least 0 and less than 1")
+        self._require_choice("average", (False, True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SecondOrderSGD(Stochastic):
+    """Steps by the inverse of a running mean of the natural metric, or of an objective's Hessian."""
+
+    name = "second_order_sgd"
+    metric = "natural"
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineBFGS(Stochastic):
+    """BFGS without a line search, on the change of each minibatch's own gradient plus `damping`·step.
+
+    Each update is scaled by `c` and the step by 1/`c`, so a small `c` explores new directions boldly.
+    """
+
+    name = "online_bfgs"
+    c: float = 0.001
+    damping: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require("c", lambda v: _is_finite(v) and 0 < v <= 1, "above 0 and at most 1")
+        self._require_not_negative("damping")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineLBFGS(Stochastic):
+    """Online BFGS from the last `memory` steps alone."""
+
+    name = "online_lbfgs"
+    memory: int = 10
+    damping: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("memory")
+        self._require_not_negative("damping")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tonga(Stochastic):
+    """Steps by (I + C/λ)⁻¹, where C = `gamma`·C + ggᵀ is cut to `rank` directions every `refresh` steps.
+
+    λ is `damping`; by default, a tenth of a block's mean squared norm of the first gradient. With
+    `blocks="auto"` each unit of a dense layer has a C of its own; with None there is one for all.
+    """
+
+    name = "tonga"
+    rank: int = 5
+    refresh: int = 10
+    gamma: float = 0.995
+    damping: float | None = None
+    blocks: str | None = "auto"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("rank", "refresh")
+        for option in ("rank", "refresh"):
+            self._require(option, lambda v: v <= 500, "at most 500")
+        self._require("gamma", lambda v: _is_finite(v) and 0 < v <= 1, "above 0 and at most 1")
+        self._require("gamma", lambda v: v**self.refresh > 1e-100, "such that gamma**refresh exceeds 1e-100")
+        self._require_positive("damping", optional=True)
+        self._require_choice("blocks", ("auto", None))
+
+    def options(self) -> dict[str, float]:
+        return _as_numbers({**vars(self), "blocks": self.blocks is not None})
+
+
 BY_NAME: dict[str, type[Method]] = {
     method.name: method
     for method in (
@@ -216,6 +335,11 @@ BY_NAME: dict[str, type[Method]] = {
         LBFGS,
         ConjugateGradient,
         NewtonCG,
+        SGD,
+        SecondOrderSGD,
+        OnlineBFGS,
+        OnlineLBFGS,
+        Tonga,
     )
 }
 
