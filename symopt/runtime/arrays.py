@@ -41,6 +41,10 @@ def keys_of(mapping: Any) -> Iterable[Any] | None:
     return getattr(mapping, "column_names", None) or getattr(mapping, "columns", None)
 
 
+def is_dask(value: Any) -> bool:
+    return hasattr(value, "__dask_graph__") and hasattr(value, "chunks")
+
+
 def pick(mapping: Any, names: Iterable[str], what: str) -> list[Any]:
     """The mapping's value for each name."""
     keys = keys_of(mapping)

@@ -60,13 +60,22 @@ def trusted_inputs(
     return Inputs(parameters, data_of(signature, [np.asarray(column, float) for column in columns], rows))
 
 
-def check_data(signature: Signature, data: Any, missing: str = "raise") -> Data:
+def check_missing(missing: Any) -> None:
     if not isinstance(missing, str) or missing not in ("raise", "omit"):
         raise DataError(f'missing must be "raise" or "omit", not {missing!r}.')
+
+
+def pick_data(signature: Signature, data: Any) -> list[Any]:
+    """The value of each data variable, as given."""
     names = [variable.name for variable in signature.data]
     if names and data is None:
         raise DataError(f"The model needs data for {listed(names, 12)}: every symbol not in params is data.")
-    given = pick(data, names, "The data") if names else []
+    return pick(data, names, "The data") if names else []
+
+
+def check_data(signature: Signature, data: Any, missing: str = "raise") -> Data:
+    check_missing(missing)
+    names, given = [variable.name for variable in signature.data], pick_data(signature, data)
     columns = [
         convert(variable, as_rows(variable, as_numbers(value, f"The data for {variable.name}")))
         for variable, value in zip(signature.data, given, strict=True)

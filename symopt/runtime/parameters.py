@@ -150,17 +150,24 @@ def declared_sign(variable: Variable) -> str | None:
     return next((sign for sign in signs if sign in variable.assumptions), None)
 
 
+def named_start(signature: Signature, start: Any) -> list[Any] | None:
+    """Each parameter's value in a start that names them; None for any other start."""
+    keys = keys_of(start)
+    # A pandas Series without labels is a sequence.
+    if keys is None or (not isinstance(start, Mapping) and all(isinstance(key, int) for key in keys)):
+        return None
+    names = [variable.name for variable in signature.params]
+    values = pick(start, names, "The start")
+    if unknown := [name for name in map(name_of, keys) if name not in names]:
+        raise DataError(f"{listed(unknown)} in the start is not a parameter. They are {listed(names, 12)}.")
+    return values
+
+
 def flatten_start(signature: Signature, start: Any) -> tuple[np.ndarray, Layout]:
     """A new flat vector from a mapping, a sequence in the order of the parameters, or a flat vector."""
     names = [variable.name for variable in signature.params]
-    keys = keys_of(start)
-    # A pandas Series without labels is a sequence.
-    if keys is not None and (isinstance(start, Mapping) or not all(isinstance(key, int) for key in keys)):
-        values = pick(start, names, "The start")
-        if unknown := [name for name in map(name_of, keys) if name not in names]:
-            raise DataError(
-                f"{listed(unknown)} in the start is not a parameter. They are {listed(names, 12)}."
-            )
+    if (named := named_start(signature, start)) is not None:
+        values = named
     elif start is None or isinstance(start, set | frozenset):
         raise DataError(f"The start must be a mapping, or a sequence in the order {listed(names, 12)}.")
     elif isinstance(start, list | tuple) and len(start) == len(names) and not all(map(np.isscalar, start)):
