@@ -1,0 +1,221 @@
+"""Matrix expressions, indexed symbols and sums, lowered to nodes that run along an axis.
+
+A matrix or a vector is one node along an axis of its size, in C order. A 1×1 matrix is a scalar.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import sympy as sp
+from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
+from sympy.matrices.expressions.matexpr import MatrixElement
+
+from ..errors import ModelError
+from ..functions import CrossEntropy, Dot, Entry, Softmax
+from . import primitives
+from .nodes import Axis, Node, Source, reachable
+
+if TYPE_CHECKING:
+    from .lowering import Lowering
+
+KINDS = (Dot, Entry, CrossEntropy, MatrixElement, sp.Indexed, sp.Idx, sp.Sum, sp.Product, sp.Trace)
+_LONGEST_PRODUCT = 1000
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Where a kernel finds each of a problem's symbols."""
+
+    sources: Mapping[Any, Source]
+    extents: Mapping[Any, int]
+    """Where each table's shape starts among the extents."""
+    complex_data: frozenset[Any]
+
+
+def lower(scope: Lowering, expr: Any) -> Node:
+    graph = scope.graph
+    if isinstance(expr, sp.Idx):
+        return scope(expr.label)
+    if isinstance(expr, sp.Indexed):
+        return _indexed(scope, expr)
+    if isinstance(expr, sp.Sum):
+        return _sum(scope, expr.function, expr.limits)
+    if isinstance(expr, sp.Product):
+        return _product(scope, expr)
+    if isinstance(expr, Entry):
+        return _along(scope, expr.args[0])
+    if isinstance(expr, Dot):
+        return _dot(scope, *expr.args)
+    if isinstance(expr, MatrixElement):
+        return _element(scope, expr.parent, scope.exact(expr.i * expr.parent.cols + expr.j))
+    if isinstance(expr, sp.Trace):
+        return graph.total(scope(expr.arg[k, k]) for k in range(expr.arg.rows))
+    logits, label = map(scope, expr.args)
+    if logits.axis is None:
+        return graph.zero
+    picked = graph.select(graph.apply("equal", graph.position(logits.axis), label), logits, 0)
+    return _log_sum_exp(logits, logits.axis) - graph.sum_along(logits.axis, picked)
+
+
+def _log_sum_exp(node: Node, axis: Axis) -> Node:
+    graph = node.graph
+    largest = graph.apply("largest", node, value=axis, axis=axis.parent)
+    return largest + graph.apply("log", graph.sum_along(axis, graph.apply("exp", node - largest)))
+
+
+def _indexed(scope: Lowering, expr: sp.Indexed) -> Node:
+    graph = scope.graph
+    flat, *others = map(scope.exact, expr.indices)
+    for k, index in enumerate(others, scope.variables.extents[expr.base] + 1):
+        flat = flat * graph.apply("extent", value=k) + index
+    if any(node.op in ("read", "slice") and node.active for node in reachable([flat])):
+        raise ModelError(f"The index of {expr} holds a parameter, but must be data.")
+    return graph.read(scope.variables.sources[expr.base], flat)
+
+
+def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
+    if not limits:
+        return scope.all([term])[0]
+    *inner, (index, *ends) = limits
+    shared = {s: Source("shared", v) if kind == "rows" else Source(kind, v) for s, (kind, v) in scope.variables.sources.items()}  # fmt: skip
+    outside = type(scope)(scope.graph, replace(scope.variables, sources=shared), scope.bound)
+    low, high = map(outside.exact, ends)
+    if any(node.active or node.rank > 1 or math.isinf(node.rank or node.value) for node in reachable([low, high])):
+        raise ModelError(
+            f"The limits of a Sum must be finite numbers or scalar data, not {ends[0]} and {ends[1]}. "
+            "For limits that vary, sum over the whole range and drop terms with Piecewise."
+        )
+    size = high - low + 1
+    if size.rank == 0 and (size.value < 1 or not size.value.is_integer()):
+        raise ModelError(f"A Sum cannot run from {ends[0]} to {ends[1]}: its limits are reversed or fractional.")
+    axis = scope.graph.axis(size, scope.axis)
+    position = low + scope.graph.position(axis)
+    body = _sum(scope.within({getattr(index, "label", index): position}, axis), term, tuple(inner))
+    return scope.graph.sum_along(axis, body)
+
+
+def _product(scope: Lowering, expr: sp.Product) -> Node:
+    *inner, (index, low, high) = expr.limits
+    if not (low.is_Integer and high.is_Integer and 0 <= high - low < _LONGEST_PRODUCT):
+        raise ModelError(
+            f"symopt compiles a Product of at most {_LONGEST_PRODUCT} factors, between whole numbers. "
+            f"Write {expr} as the exp of a Sum of logs."
+        )
+    factor = sp.Product(expr.function, *inner) if inner else expr.function
+    scopes = (scope.within({getattr(index, "label", index): scope.graph.constant(k)}) for k in range(low, high + 1))
+    return scope.graph.product(within.all([factor])[0] for within in scopes)
+
+
+def _size(expr: Any) -> int:
+    return int(expr.rows * expr.cols)
+
+
+def _along(scope: Lowering, expr: Any) -> Node:
+    node = _matrix(scope, expr)
+    return node if _size(expr) == 1 else scope.graph.spread(scope.graph.axis(_size(expr)), node)
+
+
+def _position(scope: Lowering, expr: Any) -> Node:
+    return scope.graph.zero if _size(expr) == 1 else scope.graph.position(scope.graph.axis(_size(expr)))
+
+
+def _summed(scope: Lowering, node: Node, size: int) -> Node:
+    if size == 1:
+        return node
+    axis = scope.graph.axis(size)
+    return scope.graph.sum_along(axis, scope.graph.spread(axis, node))
+
+
+def _dot(scope: Lowering, left: Any, right: Any) -> Node:
+    for explicit, other in ((left, right), (right, left)):
+        if isinstance(explicit, sp.MatrixBase) and isinstance(other, sp.MatrixSymbol):
+            entries = enumerate(map(scope, explicit))
+            return scope.graph.total(e * _element(scope, other, scope.graph.constant(k)) for k, e in entries)
+    return _summed(scope, _matrix(scope, left) * _matrix(scope, right), _size(left))
+
+
+def _element(scope: Lowering, expr: Any, index: Node) -> Node:
+    graph = scope.graph
+    if index.rank == 0 and not 0 <= index.value < _size(expr):
+        raise ModelError(f"An index of {expr} is out of range. Indices run from 0, and none is negative.")
+    if isinstance(expr, sp.MatrixSymbol):
+        return graph.read(scope.variables.sources[expr], index)
+    chosen = graph.apply("equal", _position(scope, expr), index)
+    return _summed(scope, graph.select(chosen, _matrix(scope, expr), 0), _size(expr))
+
+
+def _matrix(scope: Lowering, expr: Any) -> Node:
+    if expr not in scope.matrices:
+        scope.matrices[expr] = _lower_matrix(scope, expr)
+    return scope.matrices[expr]
+
+
+def _lower_matrix(scope: Lowering, expr: Any) -> Node:
+    graph = scope.graph
+    if isinstance(expr, sp.MatrixSymbol):
+        return graph.read(scope.variables.sources[expr], _position(scope, expr))
+    if isinstance(expr, sp.MatrixBase):
+        position = _position(scope, expr)
+        entries = enumerate(map(scope, expr))
+        return graph.total(graph.select(graph.apply("equal", position, k), e, 0) for k, e in entries)
+    if isinstance(expr, sp.ZeroMatrix | sp.OneMatrix):
+        return graph.constant(isinstance(expr, sp.OneMatrix))
+    if isinstance(expr, sp.MatAdd):
+        return graph.total(_matrix(scope, term) for term in expr.args)
+    if isinstance(expr, sp.HadamardProduct):
+        return graph.product(_matrix(scope, factor) for factor in expr.args)
+    if isinstance(expr, sp.HadamardPower) and not expr.exp.is_Matrix:
+        return primitives.power(graph, _matrix(scope, expr.base), scope(expr.exp))
+    if isinstance(expr, ElementwiseApplyFunction):
+        (variable,), body = expr.function.variables, expr.function.expr
+        return scope.within({variable: _matrix(scope, expr.expr)}).all([body])[0]
+    if isinstance(expr, Softmax):
+        logits = _along(scope, expr.args[0])
+        return graph.apply("exp", logits - _log_sum_exp(logits, logits.axis)) if logits.axis else graph.one
+    if isinstance(expr, sp.Transpose) and 1 in expr.shape:
+        return _matrix(scope, expr.arg)
+    if isinstance(expr, sp.MatrixSlice) and isinstance(expr.parent, sp.MatrixSymbol) and expr.cols == 1:
+        (first, _, step), column = expr.rowslice, expr.colslice[0]
+        index = (_position(scope, expr) * int(step) + int(first)) * int(expr.parent.cols) + int(column)
+        return graph.read(scope.variables.sources[expr.parent], index)
+    if isinstance(expr, sp.MatMul):
+        scale, (*left, last) = expr.as_coeff_matrices()
+        if not left or last.cols == 1:
+            return scope(scale) * _apply_all(scope, left, _matrix(scope, last))
+        if expr.rows == 1:
+            return _matrix(scope, expr.T)
+    raise ModelError(
+        f"symopt cannot compile the {type(expr).__name__} in {expr}. It takes sums, entrywise products and "
+        "functions, and matrices times columns; write a small matrix out with as_explicit()."
+    )
+
+
+def _apply_all(scope: Lowering, matrices: list[Any], vector: Node) -> Node:
+    for matrix in reversed(matrices):
+        vector = _apply(scope, matrix, vector)
+    return vector
+
+
+def _apply(scope: Lowering, matrix: Any, vector: Node) -> Node:
+    """A matrix expression times a column."""
+    graph = scope.graph
+    if isinstance(matrix, sp.Identity):
+        return vector
+    if isinstance(matrix, sp.MatAdd):
+        return graph.total(_apply(scope, term, vector) for term in matrix.args)
+    if isinstance(matrix, sp.MatMul):
+        scale, factors = matrix.as_coeff_matrices()
+        return scope(scale) * _apply_all(scope, factors, vector)
+    if isinstance(matrix, sp.MatPow) and matrix.exp.is_Integer and matrix.exp > 0:
+        return _apply_all(scope, [matrix.base] * int(matrix.exp), vector)
+    if 1 in matrix.shape:
+        return _summed(scope, _matrix(scope, matrix) * vector, int(matrix.cols))
+    transposed = isinstance(matrix, sp.Transpose)
+    stored = matrix.arg if transposed else matrix
+    if vector.axis is not None and vector.axis is not graph.axis(int(matrix.cols)):
+        raise ModelError(f"symopt cannot compile a product with {matrix} that depends on the index of a Sum.")
+    return graph.matvec(_matrix(scope, stored), vector, (int(stored.rows), int(stored.cols)), transposed)

@@ -1,0 +1,160 @@
+"""The chain rule over the graph, forward and in reverse."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Container, Iterable, Mapping, Sequence
+
+from . import primitives
+from .finiteness import Finiteness
+from .functions import slope_rule
+from .lowering import formula
+from .nodes import Graph, Node, Source, reachable
+
+READS = ("read", "slice")
+
+
+class Derivatives:
+    """Derivatives of a term, given the nodes that are finite wherever the term is fine."""
+
+    def __init__(self, graph: Graph, finite: Iterable[Node]) -> None:
+        self.graph, self.is_finite = graph, Finiteness(graph, finite)
+        self._partials: dict[tuple[Node, int], Node] = {}
+
+    def times(self, a: Node, b: Node) -> Node:
+        """A product in which zero wins over ∞ and NaN: what has no effect has no derivative."""
+        graph = self.graph
+        if a.rank == 0 or b.rank == 0:
+            return a * b
+        if self.is_finite(a) and self.is_finite(b):
+            (scale_a, a), (scale_b, b) = graph.split(a), graph.split(b)
+            return (scale_a * scale_b) * (a * b)
+        if self.is_finite(a) or self.is_finite(b):
+            return graph.apply("gated", *((a, b) if self.is_finite(a) else (b, a)))
+        return graph.apply("both_gated", a, b)
+
+    def pull(self, seeds: Iterable[tuple[Node, Node]], stops: Container[Node] = ()) -> dict[Node, Node]:
+        """The derivatives of Σ seed·node in the parameters that are read, or in `stops` where it meets them."""
+        graph, parts, found = self.graph, dict[Node, list[Node]](), {}
+        for node, seed in seeds:
+            parts.setdefault(node, []).append(seed)
+        for node in reversed(_active(parts, stops)):
+            adjoint = graph.total(parts.pop(node, ()))
+            if adjoint.equals(0):
+                continue
+            if node in stops or node.op in READS:
+                found[node] = adjoint
+                continue
+            for k, arg in _active_operands(node):
+                parts.setdefault(arg, []).append(self._pulled(node, k, adjoint))
+        return dict(reversed(found.items()))
+
+    def _pulled(self, node: Node, k: int, adjoint: Node) -> Node:
+        graph, arg = self.graph, node.args[k]
+        if node.op == "matvec":
+            (shape, transposed), (matrix, vector) = node.value, node.args
+            if k == 1:
+                return graph.matvec(matrix, adjoint, shape, not transposed)
+            return graph.outer(*((vector, adjoint) if transposed else (adjoint, vector)), shape)
+        axis = node.value if node.op == "sum" else node.axis
+        part = adjoint if node.op == "sum" else self._through(node, k, adjoint)
+        while axis is not None and axis is not arg.axis:  # The operand served every position.
+            part, axis = graph.sum_along(axis, part), axis.parent
+        return part
+
+    def push(self, seeds: Mapping[Node, Node], nodes: Sequence[Node], stops: Container[Node] = ()) -> list[Node]:
+        """The change in each node, given the changes in the parameters that are read, or in `stops`."""
+        graph, tangents = self.graph, dict(seeds)
+        for node in _active(nodes, stops):
+            if node not in stops and node.op not in READS:
+                moving = [(k, tangents[arg]) for k, arg in _active_operands(node) if arg in tangents]
+                if moving and not (tangent := graph.total(self._pushed(node, *m) for m in moving)).equals(0):
+                    tangents[node] = tangent
+        return [tangents.get(node, graph.zero) for node in nodes]
+
+    def _pushed(self, node: Node, k: int, tangent: Node) -> Node:
+        if node.op == "matvec":
+            matrix, vector = (node.args[0], tangent) if k else (tangent, node.args[1])
+            return self.graph.matvec(matrix, vector, *node.value)
+        if node.op == "sum":
+            return self.graph.sum_along(node.value, tangent)
+        return self._through(node, k, tangent)
+
+    def along_v(self, nodes: Sequence[Node]) -> list[Node]:
+        """The nodes' derivatives along the vector that a product multiplies."""
+        seeds = {}
+        for leaf in leaves(nodes):
+            (source, axis), index = leaf.value, leaf.args[0]
+            index = index + self.graph.position(axis) if axis else index
+            seeds[leaf] = self.graph.read(Source("v", source.variable), index)
+        return self.push(seeds, nodes)
+
+    def _through(self, node: Node, k: int, change: Node) -> Node:
+        """A change times the node's derivative in its k-th operand."""
+        if node.op == "select":
+            return self.graph.select(node.args[0], *((change, 0) if k == 1 else (0, change)))
+        if (node, k) not in self._partials:
+            self._partials[node, k] = self._partial(node, k)
+        return self.times(change, self._partials[node, k])
+
+    def _partial(self, node: Node, k: int) -> Node:
+        graph, op, args = self.graph, node.op, node.args
+        if op == "defined":
+            op, args, k = node.value, args[1:], k - 1
+        if op in ("add", "slot", "spread"):
+            return graph.one
+        if op in ("multiply", "gated", "both_gated", "times_log"):
+            return 2 * args[0] if args[0] is args[1] else args[1 - k]
+        if op == "reciprocal":
+            return -(node * node)
+        if op == "divide":
+            return (-node if k else graph.one) / args[1]
+        if op in ("max", "min"):  # At a tie each side gets half, as in SymPy.
+            wins = graph.apply("less", *((args[1 - k], args[k]) if op == "max" else (args[k], args[1 - k])))
+            return graph.select(wins, 1, graph.select(graph.apply("equal", *args), 0.5, 0))
+        if op == "hypot":
+            return self.times(args[k], graph.reciprocal(node))
+        if op == "sqrt":
+            return _level_at_a_kink(args[0], 0.5 * graph.reciprocal(node))
+        if op == "pow" and k == 0:
+            return _level_at_a_kink(args[0], self.times(args[1], primitives.power(graph, args[0], args[1] - 1)))
+        if op == "pow":
+            # In its exponent, a negative number's power has no derivative.
+            logarithm = primitives.log_magnitude(graph, args[0])
+            return self.times(node, graph.select(graph.apply("less", args[0], 0), math.nan, logarithm))
+        return formula(graph, slope_rule(op, len(args), k), args)
+
+
+def _level_at_a_kink(base: Node, slope: Node) -> Node:
+    """A power's slope, but zero in a row that happens to sit just where it is infinite, as √(x − c) at x = c.
+
+    A base that is zero for want of a parameter keeps its infinite slope, which says that it is no minimum.
+    """
+    graph, core = base.graph, base.graph.split(base)[1]
+    if not core.row or core.op not in ("add", "max", "abs", "select"):
+        return slope
+    infinite = graph.apply("equal", graph.apply("abs", slope), math.inf)
+    return graph.select(graph.apply("and", graph.apply("equal", base, 0), infinite), 0, slope)
+
+
+def _active_operands(node: Node) -> list[tuple[int, Node]]:
+    is_square = node.op in ("multiply", "gated", "both_gated", "times_log") and node.args[0] is node.args[1]
+    skipped = 1 if node.op == "defined" or is_square else 0
+    return [(k, arg) for k, arg in enumerate(node.args) if arg.active and k >= skipped]
+
+
+def _active(roots: Iterable[Node], stops: Container[Node]) -> list[Node]:
+    def operands(node: Node) -> list[Node]:
+        return [] if node in stops else [arg for _, arg in _active_operands(node)]
+
+    return reachable((root for root in roots if root.active), operands)
+
+
+def leaves(roots: Iterable[Node], stops: Container[Node] = ()) -> list[Node]:
+    """The reads of parameters, and the `stops`, in which the roots have a derivative."""
+    return [node for node in _active(roots, stops) if node in stops or node.op in READS]
+
+
+def crosses_positions(roots: Iterable[Node], stops: Container[Node] = ()) -> bool:
+    """Whether the roots' derivatives pass through a sum along an axis or a matrix product."""
+    return any(node.op in ("sum", "matvec", "outer") and node not in stops for node in _active(roots, stops))

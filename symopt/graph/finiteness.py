@@ -1,0 +1,42 @@
+"""Which nodes are finite wherever the model is, so that the chain rule need not guard against them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from .functions import FUNCTIONS
+from .nodes import CONDITIONS, Graph, Node, reachable
+
+_ARITHMETIC = frozenset({"add", "multiply", "slot", "frozen", "spread", "sum", "matvec", "outer"})
+_PASS_ON_INFINITY = _ARITHMETIC | {"abs", "sqrt", "log", "log1p", "sin", "cos", "sinh", "cosh", "hypot"}
+_KEEP_FINITE = _ARITHMETIC | {"select", "gated", "both_gated", "largest"}
+_KEEP_FINITE |= {name for name, function in FUNCTIONS.items() if function.is_total}
+_ALWAYS_FINITE = CONDITIONS | {"read", "slice", "position", "extent"}
+
+
+class Finiteness:
+    """Overflow in plain arithmetic is left out of account."""
+
+    def __init__(self, graph: Graph, finite: Iterable[Node]) -> None:
+        self._graph, self._flags = graph, list[bool]()
+        # If any of these were not finite, neither would the given nodes be.
+        self._vital = set(reachable(finite, lambda node: node.args if node.op in _PASS_ON_INFINITY else ()))
+        self._nonzero = {node.args[0] for node in self._vital if node.op == "log"}
+
+    def __call__(self, node: Node) -> bool:
+        while len(self._flags) <= node.number:
+            self._flags.append(self._judge(self._graph.nodes[len(self._flags)]))
+        return self._flags[node.number]
+
+    def _judge(self, node: Node) -> bool:
+        if node.op == "constant":
+            return math.isfinite(node.value)
+        if node in self._vital or node.op in _ALWAYS_FINITE:
+            return True
+        if node.op == "reciprocal":
+            # A width or a time constant of exactly zero is outside the model.
+            divisor = node.args[0]
+            return divisor in self._nonzero or (divisor.op in ("read", "slice") and divisor.active)
+        op, args = (node.value, node.args[1:]) if node.op == "defined" else (node.op, node.args)
+        return op in _KEEP_FINITE and all(self._flags[arg.number] for arg in args)
