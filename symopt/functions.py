@@ -8,7 +8,7 @@ import mpmath
 import sympy as sp
 
 from .errors import ModelError
-from .intermediates import as_expression
+from .intermediates import Let, as_expression
 
 
 class _Defined(sp.Function):
@@ -47,6 +47,26 @@ class sigmoid(_Defined):
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self * sigmoid(-self.args[0])
+
+
+def logit_of(expr: sp.Expr) -> sp.Expr | None:
+    """z, if the expression is sigmoid(z) in one of its usual spellings, also behind a let or along a column."""
+    if isinstance(expr, Let):
+        return logit_of(expr.definition)
+    if isinstance(expr, Entry) and (applied := getattr(expr.args[0], "function", None)) is not None:
+        return Entry(expr.args[0].expr) if logit_of(applied.expr) == applied.variables[0] else None
+    numerator, denominator = sp.S.One, sp.S.One
+    for factor in sp.Mul.make_args(expr):
+        if factor.is_Pow and factor.exp == -1 and denominator == 1:
+            denominator = factor.base
+        elif numerator == 1:
+            numerator = factor
+        else:
+            return None
+    constant, odds = denominator.as_coeff_Add()
+    if constant - 1 == 0 and isinstance(odds, sp.exp) and (numerator == odds or numerator - 1 == 0):
+        return odds.exp if numerator == odds else -odds.exp
+    return expr.args[0] if isinstance(expr, sigmoid) else None
 
 
 class softplus(_Defined):

@@ -12,7 +12,7 @@ import sympy as sp
 from . import families
 from .complexes import is_complex, split
 from .errors import ModelError
-from .functions import CrossEntropy, Entry, Softmax, sigmoid
+from .functions import CrossEntropy, Entry, Softmax, logit_of
 from .intermediates import Let, as_expression
 from .pieces import Condition, Noise, Piece, Row, new_slots
 from .symbols import variables_in
@@ -80,18 +80,6 @@ def _argument_of(function: type, expr: sp.Expr) -> sp.Expr | None:
         if applied is not None and applied.expr == function(*applied.variables):
             return Entry(expr.args[0].expr)
     return expr.args[0] if isinstance(expr, function) else None
-
-
-def _logit(probability: sp.Expr) -> sp.Expr | None:
-    if isinstance(probability, Let):
-        return _logit(probability.definition)
-    numerator, denominator = sp.fraction(probability, exact=True) if probability.is_Mul else (1, 1)
-    if probability.is_Pow and probability.exp == -1:
-        denominator = probability.base
-    odds = denominator - 1
-    if isinstance(odds, sp.exp) and numerator in (1, odds):
-        return -odds.args[0] if numerator == 1 else odds.args[0]
-    return _argument_of(sigmoid, probability)
 
 
 @dataclass(frozen=True)
@@ -247,7 +235,7 @@ def _binomial(probability: sp.Expr, obs: sp.Expr, trials: sp.Expr) -> _Observed:
             Condition(trials - obs, "a Binomial observation must not exceed its trials", low=0),
         ]
         constant = sp.loggamma(obs + 1) + sp.loggamma(trials - obs + 1) - sp.loggamma(trials + 1)
-    logit = _logit(probability)
+    logit = logit_of(probability)
     family = families.binomial() if logit is None else families.binomial_of_logit()
     values = (probability if logit is None else logit, obs, trials)
     return _Observed(family, values, probability - obs / trials, constant, tuple(conditions))

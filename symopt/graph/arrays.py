@@ -16,8 +16,8 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..errors import ModelError
 from ..functions import CrossEntropy, Dot, Entry, Softmax
-from . import primitives
-from .nodes import Axis, Node, Source, reachable
+from . import powers
+from .nodes import Axis, CrossedAxes, Node, Source, reachable
 
 if TYPE_CHECKING:
     from .lowering import Lowering
@@ -92,7 +92,7 @@ def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
     size = high - low + 1
     if size.rank == 0 and (size.value < 1 or not size.value.is_integer()):
         raise ModelError(f"A Sum cannot run from {ends[0]} to {ends[1]}: its limits are reversed or fractional.")
-    axis = scope.graph.axis(size, scope.axis)
+    axis = scope.graph.axis(size, scope.axis, of_sum=True)
     position = low + scope.graph.position(axis)
     body = _sum(scope.within({getattr(index, "label", index): position}, axis), term, tuple(inner))
     return scope.graph.sum_along(axis, body)
@@ -169,9 +169,11 @@ def _lower_matrix(scope: Lowering, expr: Any) -> Node:
     if isinstance(expr, sp.HadamardProduct):
         return graph.product(_matrix(scope, factor) for factor in expr.args)
     if isinstance(expr, sp.HadamardPower) and not expr.exp.is_Matrix:
-        return primitives.power(graph, _matrix(scope, expr.base), scope(expr.exp))
+        return powers.power(graph, _matrix(scope, expr.base), scope(expr.exp))
     if isinstance(expr, ElementwiseApplyFunction):
         (variable,), body = expr.function.variables, expr.function.expr
+        if any(inner.has(variable) for inner in body.atoms(Dot, MatrixElement)):
+            raise CrossedAxes
         return scope.within({variable: _matrix(scope, expr.expr)}).all([body])[0]
     if isinstance(expr, Softmax):
         logits = _along(scope, expr.args[0])

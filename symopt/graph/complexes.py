@@ -12,7 +12,7 @@ from ..complexes import REAL_VALUED
 from ..errors import ModelError
 from ..functions import erfcx
 from ..intermediates import Let, parts
-from . import primitives
+from . import powers
 from .functions import REWRITES
 from .nodes import Node
 from .stable import without_cancellation
@@ -113,7 +113,7 @@ def _power(lower: Lowering, expr: sp.Pow) -> Pair:
     z, exponent = pair(lower, expr.base), lower(expr.exp)
     if expr.exp.is_Integer and 0 < abs(expr.exp) <= 16:
         return reduce(Pair.times, [z if expr.exp > 0 else z.inverse()] * abs(int(expr.exp)))
-    return _polar(primitives.power(lower.graph, z.modulus(), exponent), exponent * z.angle())
+    return _polar(powers.power(lower.graph, z.modulus(), exponent), exponent * z.angle())
 
 
 def _function(lower: Lowering, expr: Any) -> Pair:

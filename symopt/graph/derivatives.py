@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from . import primitives
+from . import powers
 from .finiteness import Finiteness
 from .functions import slope_rule
 from .lowering import formula
@@ -82,11 +82,8 @@ class Derivatives:
 
     def along_v(self, nodes: Sequence[Node]) -> list[Node]:
         """The nodes' derivatives along the vector that a product multiplies."""
-        seeds = {}
-        for leaf in leaves(nodes):
-            (source, axis), index = leaf.value, leaf.args[0]
-            index = index + self.graph.position(axis) if axis else index
-            seeds[leaf] = self.graph.read(Source("v", source.variable), index)
+        read, index_of = self.graph.read, self.graph.index_of
+        seeds = {leaf: read(Source("v", leaf.value[0].variable), index_of(leaf)) for leaf in leaves(nodes)}
         return self.push(seeds, nodes)
 
     def _through(self, node: Node, k: int, change: Node) -> Node:
@@ -117,10 +114,10 @@ class Derivatives:
         if op == "sqrt":
             return _level_at_a_kink(args[0], 0.5 * graph.reciprocal(node))
         if op == "pow" and k == 0:
-            return _level_at_a_kink(args[0], self.times(args[1], primitives.power(graph, args[0], args[1] - 1)))
+            return _level_at_a_kink(args[0], self.times(args[1], powers.power(graph, args[0], args[1] - 1)))
         if op == "pow":
             # In its exponent, a negative number's power has no derivative.
-            logarithm = primitives.log_magnitude(graph, args[0])
+            logarithm = powers.log_magnitude(graph, args[0])
             return self.times(node, graph.select(graph.apply("less", args[0], 0), math.nan, logarithm))
         return formula(graph, slope_rule(op, len(args), k), args)
 

@@ -11,12 +11,13 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from ..errors import ModelError
-from ..intermediates import Let, subexpressions
-from . import arrays, complexes, primitives, stable
+from ..intermediates import Let, parts, subexpressions
+from . import arrays, complexes, stable
 from .functions import NAME_OF, REWRITES, arguments
 from .nodes import Axis, Graph, Node
 
 _COMPARISONS = {"<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal"}
+_SCOPES = (sp.Sum, sp.Product, sp.Lambda)
 _JUMPS = (sp.floor, sp.ceiling, sp.sign, sp.Mod)
 
 
@@ -42,7 +43,7 @@ class Lowering:
     def all(self, exprs: Iterable[sp.Expr]) -> tuple[Node, ...]:
         """Lower whole formulas. Their lets go first, so that no chain of them deepens the recursion."""
         exprs = list(exprs)
-        for expr in subexpressions(exprs, opaque=(sp.Sum, sp.Product, sp.Lambda)):
+        for expr in subexpressions(exprs, lambda expr: () if isinstance(expr, _SCOPES) else parts(expr)):
             if isinstance(expr, Let):
                 complexes.pair(self, expr)
         return tuple(map(self, exprs))
@@ -91,7 +92,7 @@ class Lowering:
             if kind is sp.polygamma and expr.args[0].is_number and not _is_count(expr.args[0]):
                 raise ModelError(f"The order of {expr} must be a whole number from 0.")
             operands = list(map(self.exact if kind in _JUMPS else self, expr.args))
-            return primitives.call(self.graph, NAME_OF[kind], *operands)
+            return self.graph.apply(NAME_OF[kind], *operands)
         if kind is sp.conjugate:
             return self(expr.args[0])
         if kind.__name__ in REWRITES and kind.__module__ and kind.__module__.startswith("sympy."):

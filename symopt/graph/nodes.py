@@ -187,9 +187,13 @@ class Graph:
             return None
         return first + next(arg for arg in index.args if arg.axis is not axis)
 
-    def axis(self, size: Operand, parent: Axis | None = None) -> Axis:
-        key = self.node(size), parent
-        return self._axes.setdefault(key, Axis(*key, len(self._axes)))
+    def index_of(self, read: Node) -> Node:
+        return read.args[0] + self.position(read.value[1]) if read.op == "slice" else read.args[0]
+
+    def axis(self, size: Operand, parent: Axis | None = None, of_sum: bool = False) -> Axis:
+        """Arrays of one size share an axis, and so do Sums of one length, but never with each other."""
+        size = self.node(size)
+        return self._axes.setdefault((size, parent, of_sum), Axis(size, parent, len(self._axes)))
 
     def position(self, axis: Axis) -> Node:
         return self.apply("position", value=axis, axis=axis)

@@ -14,7 +14,7 @@ import sympy as sp
 
 from ..functions import logit_of, sigmoid, softplus
 from ..intermediates import Let
-from . import primitives
+from . import powers
 from .functions import REWRITES, erfcx_im, erfcx_re, sinc_derivative
 from .nodes import Node
 
@@ -80,7 +80,7 @@ def multiply(lower: Lowering, expr: sp.Mul) -> Node:
 def power(lower: Lowering, expr: sp.Pow) -> Node:
     if (logit := logit_of(expr)) is not None:
         return lower(sigmoid(logit))
-    return primitives.power(lower.graph, lower(expr.base), lower(expr.exp))
+    return powers.power(lower.graph, lower(expr.base), lower(expr.exp))
 
 
 def logarithm(lower: Lowering, argument: sp.Expr) -> Node:
@@ -161,7 +161,7 @@ def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Sca
         factors = [_scaled(lower, factor, depth - 1, of_log) for factor in expr.args]
         return Scaled(graph.product(f.mantissa for f in factors), graph.total(f.exponent for f in factors))
     if of_log and _is_free_power(expr) and not _grows(expr, depth):
-        return Scaled(*primitives.signed_log_power(graph, lower(expr.base), lower(expr.exp)))
+        return Scaled(*powers.signed_log_power(graph, lower(expr.base), lower(expr.exp)))
     if not _grows(expr, depth):
         return Scaled(lower(expr), graph.zero)
     if (exponent := _exponent_of(expr)) is not None:
@@ -170,7 +170,7 @@ def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Sca
         return _scaled(lower, REWRITES[type(expr).__name__](*expr.args), depth + 1)
     if expr.is_Pow:
         base, power = _scaled(lower, expr.base, depth - 1), lower(expr.exp)
-        return Scaled(primitives.power(graph, base.mantissa, power), power * base.exponent)
+        return Scaled(powers.power(graph, base.mantissa, power), power * base.exponent)
     if (closed := without_cancellation(expr)) is not None:
         function = _scaled(lower, closed[1], depth)
         return Scaled(lower(closed[0]) * function.mantissa, function.exponent)

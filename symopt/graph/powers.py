@@ -1,4 +1,4 @@
-"""Functions that are computed from others, so as to share an exp or a log, but differentiated whole."""
+"""Powers: computed from roots, or from an exp and a log that can be shared, but differentiated whole."""
 
 from __future__ import annotations
 
@@ -7,20 +7,6 @@ import math
 from .nodes import Graph, Node
 
 _LARGEST_UNROLLED_POWER = 64
-
-
-def call(graph: Graph, name: str, *args: Node) -> Node:
-    if name == "abs":
-        return graph.absolute(args[0])
-    if name not in ("sigmoid", "softplus"):
-        return graph.apply(name, *args)
-    z = args[0]
-    tail = graph.apply("exp", -graph.absolute(z))
-    if name == "softplus":
-        value = graph.apply("max", 0, z) + graph.apply("log1p", tail)
-    else:
-        value = graph.select(graph.apply("less", z, 0), tail, 1) / (1 + tail)
-    return graph.apply("defined", value, z, value=name)
 
 
 def power(graph: Graph, base: Node, exponent: Node) -> Node:

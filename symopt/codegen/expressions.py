@@ -1,0 +1,238 @@
+"""Nodes as Cython expressions, within one loop of a kernel."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..graph.nodes import CONDITIONS, Axis, Node, Source
+from ..graph.schedule import Schedule, Stage, is_repeated, resolved
+from ..runtime.signature import Signature
+
+SUM, PRODUCT, ATOM = range(3)
+_LONGEST_INLINED = 64
+_INFIX = {"and": "&", "or": "|"}
+_HELPERS = ("gated", "both_gated", "times_log")
+
+
+class Text(NamedTuple):
+    code: str
+    binding: int = ATOM
+
+    def within(self, binding: int) -> str:
+        return self.code if self.binding >= binding else f"({self.code})"
+
+
+def plus(*terms: str) -> str:
+    """A sum of whole numbers or a pointer's offset, without its zeros."""
+    return " + ".join(term for term in terms if term != "0") or "0"
+
+
+def times(left: str, right: str) -> str:
+    if "0" in (left, right):
+        return "0"
+    factors = [f"({factor})" if " " in factor else factor for factor in (left, right)]
+    return right if left == "1" else left if right == "1" else "*".join(factors)
+
+
+@dataclass
+class Scope:
+    """The variables and the helpers that one kernel has come to use."""
+
+    signature: Signature
+    schedule: Schedule
+    helpers: set[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    """Each local variable's type."""
+    names: dict[Node, str] = field(default_factory=dict)
+    columns: dict[str, int] = field(default_factory=dict)
+    axes: dict[Axis, int] = field(default_factory=dict)
+    buffers: dict[str, tuple[bool, Axis | None]] = field(default_factory=dict)
+    """Scratch arrays: whether each has rows, and its axis."""
+
+    def declare(self, name: str, kind: str = "vec") -> str:
+        self.variables[name] = kind
+        return name
+
+    def name(self, node: Node) -> str:
+        if node not in self.names:
+            is_whole = node.op in ("read", "slice") and node.args[0].equals(0) and node.value[0].kind != "v"
+            name = self.label(node.value[0]) if is_whole else ""
+            self.names[node] = name if name and name not in self.names.values() else f"t{len(self.names)}"
+        return self.names[node]
+
+    def label(self, source: Source) -> str:
+        """A user's name cut down to letters and digits, and made unique by a number."""
+        number = source.variable + (0 if source.kind in "xv" else len(self.signature.params))
+        letters = re.sub("^[0-9]+", "", re.sub("[^A-Za-z0-9]", "", (self.signature.params + self.signature.data)[number].name))  # fmt: skip
+        return f"{letters[:12] or 'symbol'}_{number}"
+
+    def offset(self, variable: int) -> str:
+        earlier = self.signature.params[:variable]
+        if any(param.rank for param in earlier):
+            return f"call.offset[{variable}]"
+        return str(sum(math.prod(param.shape) for param in earlier))
+
+    def number(self, axis: Axis) -> int:
+        for outer in axis.chain:
+            self.axes.setdefault(outer, len(self.axes))
+        return self.axes[axis]
+
+    def size(self, axis: Axis) -> str:
+        return f"n{self.number(axis)}"
+
+    def counter(self, axis: Axis) -> str:
+        return self.declare(f"k{self.number(axis)}", "Py_ssize_t")
+
+    def span(self, axis: Axis | None) -> str:
+        """The doubles that a buffer along this axis holds for each row."""
+        return f"span{self.number(axis)}" if axis else "1"
+
+    def buffer(self, node: Node) -> str:
+        name = f"{self.name(node)}_stored"
+        self.buffers[name] = node.row, node.axis
+        return name
+
+    def cell(self, row: bool, axis: Axis | None) -> str:
+        """The index of the current row and position in a buffer."""
+        index = "0"
+        for outer in axis.chain if axis else ():
+            index = plus(times(index, f"padded({self.size(outer)})"), self.counter(outer))
+        return plus(times("i", self.span(axis)) if row else "0", index)
+
+    def start(self, source: Source) -> tuple[str, str]:
+        """A pointer to an array's entries in the tile's first row, and the step to the next row."""
+        if source.kind in "xv":
+            return plus(f"call.{source.kind}", self.offset(source.variable)), "0"
+        label = self.label(source)
+        self.columns[label] = source.variable
+        if source.kind == "shared":
+            return f"{label}_data", "0"
+        return f"{label}_data + first*{label}_step", f"{label}_step"
+
+    def use(self, helper: str, *args: str) -> str:
+        self.helpers.add(helper)
+        return f"{helper}({', '.join(args)})"
+
+
+class Expressions:
+    """Writes the lines of a loop's body. Its lanes run along the stage's axis, or else along the rows."""
+
+    def __init__(self, scope: Scope, stage: Stage) -> None:
+        self.scope, self.stage = scope, stage
+        self.lines: list[str] = []
+        self.count = "count" if stage.row or stage.axis else "1"
+        self._known: dict[Node, Text] = {}
+
+    def define(self, node: Node) -> None:
+        """Compute one of the stage's own nodes."""
+        scope, text = self.scope, self._operation(node)
+        is_kept = node in scope.schedule.kept
+        is_inlined = scope.schedule.uses[node] == 1 and len(text.code) <= _LONGEST_INLINED and not is_kept
+        self._known[node] = text if is_inlined and node.op != "read" else self._assigned(node, text)
+        if is_kept and node.rank > 1:
+            self.lines.append(f"store({plus(scope.buffer(node), scope.cell(node.row, node.axis))}, {scope.name(node)})")
+
+    def _assigned(self, node: Node, text: Text) -> Text:
+        name = self.scope.declare(self.scope.name(node), "mask" if node.op in CONDITIONS else "vec")
+        self.lines.append(f"{name} = {text.code}")
+        return Text(name)
+
+    def text(self, node: Node) -> Text:
+        """The node as a vec, or as a double if it is a constant."""
+        node = resolved(node)
+        if node.op == "constant":
+            return _literal(node.value)
+        if node not in self._known:
+            if is_repeated(node):
+                self._known[node] = self._assigned(node, self._operation(node))
+            elif node.rank > 1:
+                cell = self.scope.cell(node.row, node.axis)
+                self._known[node] = self._assigned(node, self._load(node, self.scope.buffer(node), cell, "1"))
+            else:
+                return Text(self.scope.name(node))
+        return self._known[node]
+
+    def vector(self, node: Node) -> Text:
+        return Text(f"splat({self.text(node).code})") if resolved(node).rank == 0 else self.text(node)
+
+    def variable(self, node: Node) -> str:
+        """The node as a variable, which may be named many times."""
+        node = resolved(node)
+        if node.rank and not self.text(node).code.isidentifier():
+            self._known[node] = self._assigned(node, self._known[node])
+        return self.vector(node).code
+
+    def product(self, factors: Iterable[Node]) -> Text:
+        texts = [self.vector(factor) for factor in factors]
+        return texts[0] if len(texts) == 1 else Text("*".join(t.within(ATOM) for t in texts), PRODUCT)
+
+    def whole(self, index: Node, lane: str = "0") -> str:
+        index = resolved(index)
+        return str(int(index.value)) if index.rank == 0 else f"<Py_ssize_t>lane({self.variable(index)}, {lane})"
+
+    def _load(self, node: Node, pointer: str, index: str, step: str) -> Text:
+        varies_by_lane = node.axis is self.stage.axis and (node.axis is not None or node.row)
+        if varies_by_lane:
+            return Text(self.scope.use("read", plus(pointer, index), step, self.count))
+        return Text(f"splat({Text(pointer, ATOM if ' ' not in pointer else SUM).within(ATOM)}[{index}])")
+
+    def _read(self, node: Node) -> Text:
+        (source, axis), index = node.value, resolved(node.args[0])
+        pointer, row_step = self.scope.start(source)
+        row = times("i", row_step)
+        if axis is not None:
+            return self._load(node, pointer, plus(row, self.whole(index), self.scope.counter(axis)), "1")
+        if index.rank == 0:
+            return self._load(node, pointer, plus(row, self.whole(index)), row_step)
+        step = "0" if node.axis else row_step
+        return Text(self.scope.use("gather", plus(pointer, row), step, self.vector(index).code, self.count))
+
+    def _operation(self, node: Node) -> Text:
+        op, args = node.op, [resolved(arg) for arg in node.args]
+        if op in ("read", "slice"):
+            return self._read(node)
+        if op == "position":
+            lanes = " + lane_numbers()" if node.axis is self.stage.axis else ""
+            return Text(f"splat(<double>{self.scope.counter(node.value)}){lanes}", SUM)
+        if op == "extent":
+            return Text(f"splat(<double>call.extent[{node.value}])")
+        if op == "spread":
+            return self.vector(args[0])
+        if op in ("add", "multiply"):
+            return self._arithmetic(op, *args)
+        if op in ("reciprocal", "divide"):
+            numerator = self.vector(args[0]).within(PRODUCT) if op == "divide" else "splat(1.0)"
+            return Text(f"{numerator}/{self.vector(args[-1]).within(ATOM)}", PRODUCT)
+        texts = [self.vector(arg).code for arg in args]
+        if op in _INFIX or op == "not":
+            return Text(f"~{texts[0]}" if op == "not" else f" {_INFIX[op]} ".join(texts), SUM)
+        if op == "select" and args[2].equals(0):
+            return Text(f"keep({texts[0]}, {texts[1]})")
+        if op in CONDITIONS or op == "select":
+            return Text(f"{op}({', '.join(texts)})")
+        return Text(self.scope.use(op if op in _HELPERS else f"v_{op}", *texts))
+
+    def _arithmetic(self, op: str, a: Node, b: Node) -> Text:
+        left, right = self.text(a), self.vector(b) if a.rank == 0 else self.text(b)
+        if op == "multiply":
+            if a.equals(-1):
+                return Text(f"-{right.within(ATOM)}", PRODUCT)
+            return Text(f"{left.within(PRODUCT)}*{right.within(ATOM)}", PRODUCT)
+        if _is_negated(left) and not _is_negated(right):
+            left, right = right, left
+        if _is_negated(right):
+            return Text(f"{left.code} - {right.code[1:]}", SUM)
+        return Text(f"{left.code} + {right.within(PRODUCT)}", SUM)
+
+
+def _is_negated(text: Text) -> bool:
+    return text.binding == PRODUCT and text.code.startswith("-")
+
+
+def _literal(value: float) -> Text:
+    code = "NAN" if math.isnan(value) else repr(value).replace("inf", "INFINITY")
+    return Text(code, PRODUCT if value < 0 else ATOM)

@@ -1,0 +1,47 @@
+"""What the graphs reveal about the parameters, for the solvers to exploit or to refuse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .derivatives import leaves
+from .matrices import MetricParts
+from .nodes import Node
+from .terms import LoweredTerm
+
+
+def variable_of(leaf: Node) -> int:
+    return leaf.value[0].variable
+
+
+def jumps(terms: Sequence[LoweredTerm], count: int) -> tuple[int, ...]:
+    """The parameters in which no term has a derivative."""
+    smooth = {variable_of(leaf) for term in terms for leaf in leaves([term.value])}
+    return tuple(k for k in range(count) if k not in smooth)
+
+
+def grouped(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[int, ...]:
+    """The largest set of tables that a data column indexes alike, if they only ever meet entry by entry."""
+    candidates: dict[Node, set[int]] = {}
+    for leaf in (leaf for term in terms for leaf in term.leaves if leaf.op == "read" and leaf.row):
+        if variable_of(leaf) in tables:
+            candidates.setdefault(leaf.args[0], set()).add(variable_of(leaf))
+    kinds = ("natural", "hessian")
+    if not candidates or not all(MetricParts(term, kind).is_local for term in terms for kind in kinds):
+        return ()
+    for chosen in sorted(candidates.values(), key=len, reverse=True):
+        if all(_keeps_apart(term, chosen) for term in terms):
+            return tuple(sorted(chosen))
+    return ()
+
+
+def _keeps_apart(term: LoweredTerm, chosen: set[int]) -> bool:
+    if any(variable_of(weights) in chosen for weights, _ in term.dots.values()):
+        return False
+    parts = MetricParts(term, "hessian")
+    meetings = [*parts.products(), *MetricParts(term, "natural").products(), *(parts.curvature(False) or ())]
+    return all(
+        term.graph.index_of(a) is term.graph.index_of(b)
+        for a, b in meetings
+        if all(leaf.op != "sum" and variable_of(leaf) in chosen for leaf in (a, b))
+    )
