@@ -178,7 +178,8 @@ class Expressions:
         varies_by_lane = node.axis is self.stage.axis and (node.axis is not None or node.row)
         if varies_by_lane:
             return Text(self.scope.use("read", plus(pointer, index), step, self.count))
-        return Text(f"splat({Text(pointer, ATOM if ' ' not in pointer else SUM).within(ATOM)}[{index}])")
+        array, _, offset = pointer.partition(" + ")
+        return Text(f"splat({array}[{plus(offset or '0', index)}])")
 
     def _read(self, node: Node) -> Text:
         (source, axis), index = node.value, resolved(node.args[0])

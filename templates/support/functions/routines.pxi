@@ -17,7 +17,8 @@ cdef Py_ssize_t metric_from_rows(const Call* call, Py_ssize_t d, Kernel write_ro
     inner.stop = min(call.stop, call.start + tile)
     inner.out = call.work
     # Columns a power of two apart would compete for the same cache sets.
-    inner.row_step, inner.column_step = (1, tile*lines + 8) if by_column else (padded(sides*d), 1)
+    inner.column_step = tile*lines + 8 if by_column else 1
+    inner.row_step = 1 if by_column else padded(sides*d)
     cdef Py_ssize_t needed = share_work(call, &inner, (tile*lines + 8)*padded(sides*d), write_rows, NULL)
     while needed <= call.work_size and inner.start < call.stop:
         write_rows(&inner)
