@@ -71,7 +71,7 @@ def _align(prediction: Any, obs: Any, other: Any) -> list[tuple[sp.Expr, ...]]:
     return list(zip(*(entry * (width // len(entry)) for entry in entries), strict=True))
 
 
-def _argument_of(function: type, expr: sp.Expr) -> sp.Expr | None:
+def _argument_of(function: Any, expr: sp.Expr) -> sp.Expr | None:
     """z where `expr` is function(z), also behind a let or along a column."""
     if isinstance(expr, Let):
         return _argument_of(function, expr.definition)

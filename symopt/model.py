@@ -104,7 +104,9 @@ class Model:
             return [planner.custom(*matrix) for planner, matrix in zip(planners, custom, strict=True)]
         return [planner.plan(name) for planner in planners]
 
-    def _lowered(self) -> tuple[list[LoweredTerm], list[tuple[tuple[Node, ...], dict[tuple[int, int], Node]]]]:
+    def _lowered(
+        self,
+    ) -> tuple[list[LoweredTerm], list[tuple[tuple[Node, ...], dict[tuple[int, int], Node]]]]:
         variables, terms, custom = self._variables, [], []
         with _in_the_users_terms():
             for k, (term, described) in enumerate(zip(self.problem.terms, self.signature.terms, strict=True)):
@@ -113,7 +115,9 @@ class Model:
                 terms.append(LoweredTerm(term.row, lower, has_rows))
                 if self._metric is not None:
                     params, entries = self._custom_matrices[k]
-                    custom.append((lower.all(params), dict(zip(entries, lower.all(entries.values()), strict=True))))
+                    custom.append(
+                        (lower.all(params), dict(zip(entries, lower.all(entries.values()), strict=True)))
+                    )
         return terms, custom
 
     @cached_property
@@ -150,7 +154,9 @@ class Model:
             facts += [term.has_rows, _numbers(term.roots)]
             facts += [(p.piece.entries_are_terms, p.piece.metric is None, len(p.stated)) for p in term.pieces]
             facts += [(n.op, _numbers(n.args), _described(n.value)) for n in term.graph.nodes]
-        facts += [(_numbers(places), list(entries), _numbers(entries.values())) for places, entries in self._custom]
+        facts += [
+            (_numbers(places), list(entries), _numbers(entries.values())) for places, entries in self._custom
+        ]
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -187,4 +193,6 @@ def _in_the_users_terms() -> Iterator[None]:
             "Sum that depends on an array's entries. Write both as Sums over indexed symbols."
         ) from None
     except RecursionError:
-        raise ModelError("The formula is nested too deeply. Name its intermediate results with so.let.") from None
+        raise ModelError(
+            "The formula is nested too deeply. Name its intermediate results with so.let."
+        ) from None

@@ -6,7 +6,9 @@ import numpy as np
 
 from symopt.runtime.gate import check_inputs
 
-POINTERS = "x offset extent column stride start stop f g m slot width v out row_step column_step work work_size"
+POINTERS = (
+    "x offset extent column stride start stop f g m slot width v out row_step column_step work work_size"
+)
 
 
 class Call(ctypes.Structure):
@@ -43,11 +45,11 @@ class Kernels:
             kernel(call)
             assert np.isnan(work[needed:]).all()
 
-    def sums(self, name, v=None, **layout):
+    def sums(self, name, v=None, terms=None, **layout):
         """f, g, the lower triangle of M, and the product or diagonal."""
         f, g, out = np.zeros(2), np.zeros(self.d), np.zeros(self.d)
         m = np.zeros((self.d, layout.get("width", self.d)))
-        for term in range(len(self.model.signature.terms)):
+        for term in terms or range(len(self.model.signature.terms)):
             self._run(name, term, f=f, g=g, m=m, out=out, v=0 if v is None else v, **layout)
         return f[0], g, m, out
 

@@ -7,6 +7,7 @@ from kernel_calls import Kernels
 from numpy.testing import assert_allclose
 
 import symopt as so
+from symopt.intermediates import expand_lets
 from symopt.runtime.signature import PASSES
 
 ROWS = 139  # More than one tile, and no multiple of any vector's width.
@@ -30,21 +31,31 @@ PROBLEMS = {
     "many scalars": lambda: so.Prediction(
         sum(many[k] * sp.exp(-many[k + 8] * t * (k + 1)) for k in range(8)), many, so.Poisson(y)
     ),
-    "regression": lambda: so.Prediction(so.sigmoid(so.dot(w, x) + c), [c, w], so.Bernoulli(h))
-    + so.Objective(lam * so.dot(w, w), [w]),
+    "regression": lambda: (
+        so.Prediction(so.sigmoid(so.dot(w, x) + c), [c, w], so.Bernoulli(h))
+        + so.Objective(lam * so.dot(w, w), [w])
+    ),
     "two regressions": lambda: so.Prediction(
         so.dot(w, x) * a + p[g], [w, a, p, u], so.Gaussian(y, sigma=sp.exp(so.dot(u, e)))
     ),
-    "groups": lambda: so.Prediction(p[g] * sp.exp(-q[g] * t) + c, [p, c, q], so.Gaussian(y))
-    + so.Objective(sp.Sum((p[i] - c) ** 2 * q[i], (i, 0, 2)), [p, c, q]),
+    "groups": lambda: (
+        so.Prediction(p[g] * sp.exp(-q[g] * t) + c, [p, c, q], so.Gaussian(y))
+        + so.Objective(sp.Sum((p[i] - c) ** 2 * q[i], (i, 0, 2)), [p, c, q])
+    ),
     "paired comparisons": lambda: so.Residuals(p[g] * table[h] - p[h] ** 2 * t + grid[h, g] - y, [p, grid]),
-    "chain": lambda: so.Objective(sp.Sum(100 * (p[i + 1] - p[i] ** 2) ** 2 + (a - p[i]) ** 2, (i, 0, 1)), [p, a]),
-    "sum of peaks": lambda: so.Residuals(sp.Sum(p[i] * sp.exp(-((t - q[i]) ** 2) * a), (i, 0, 2)) - y, [p, q, a]),
+    "chain": lambda: so.Objective(
+        sp.Sum(100 * (p[i + 1] - p[i] ** 2) ** 2 + (a - p[i]) ** 2, (i, 0, 1)), [p, a]
+    ),
+    "sum of peaks": lambda: so.Residuals(
+        sp.Sum(p[i] * sp.exp(-((t - q[i]) ** 2) * a), (i, 0, 2)) - y, [p, q, a]
+    ),
     "nested sums": lambda: so.Objective(
         sp.Sum(sp.sin(t * q[i] + sp.Sum(grid[i, j] * p[j] * (j + i), (j, 0, 2))), (i, 0, 1)), [grid, p, q]
     ),
     "classifier": lambda: so.Prediction(so.softmax(V * hidden), [W, bias, V], so.Categorical(h)),
-    "scalar network": lambda: so.Prediction(so.dot(bias, (W * x).applyfunc(so.sigmoid)) * a, [W, bias, a], so.Gaussian(y)),
+    "scalar network": lambda: so.Prediction(
+        so.dot(bias, (W * x).applyfunc(so.sigmoid)) * a, [W, bias, a], so.Gaussian(y)
+    ),
     "tied weights": lambda: so.Residuals(W.T * (W * x).applyfunc(sp.sin) - x, [W]),
     "matrix data": lambda: so.Prediction(a * A * w + bias, [a, w, bias], so.Gaussian(obs, sigma=a)),
 }
@@ -74,7 +85,7 @@ def reference(problem, start, data):
         if entry.is_Symbol:
             return known[entry]
         array = entry.base if isinstance(entry, sp.Indexed) else entry.parent
-        index = tuple(map(int, entry.args[1:]))
+        index = tuple(int(k) if k.is_Integer else known[k] for k in entry.args[1:])
         return known[array][(..., *index[: 1 if getattr(array, "cols", 0) == 1 else 2])]
 
     for term in explicit.problem.terms:
@@ -83,9 +94,13 @@ def reference(problem, start, data):
         rows = np.broadcast_shapes(*map(np.shape, numbers), (1,))
 
         def evaluate(matrix, symbols=symbols, numbers=numbers, rows=rows):
-            matrix = sp.Matrix(matrix)
+            matrix = expand_lets(sp.Matrix(matrix))
             entries = sp.lambdify(symbols, list(matrix), cse=True)(*numbers)
-            return np.stack([np.broadcast_to(v, rows) for v in entries], -1).reshape(-1, *matrix.shape).astype(float)
+            return (
+                np.stack([np.broadcast_to(v, rows) for v in entries], -1)
+                .reshape(-1, *matrix.shape)
+                .astype(float)
+            )
 
         yield term, evaluate
 

@@ -43,18 +43,26 @@ class Accumulation:
             if sink.target == "rows" and self._write_line(sink, printer):
                 continue
             if printer.count == "1" and sink.target != "rows":
-                value = f"lane({printer.product(f for f in sink.factors if not f.equals(1) or f is sink.factors[-1]).code}, 0)"  # fmt: skip
+                factors = [factor for factor in sink.factors if not factor.equals(1)] or sink.factors[:1]
+                value = f"lane({printer.product(factors).code}, 0)"
                 printer.lines.append(self._statement(sink, printer, "0", value))
             elif is_summed_in_lanes(sink):
                 self._sum_in_lanes(sink, printer)
-            elif sink.axis and not sink.axis.parent and sink.target != "rows" and all(map(_is_fixed, sink.places)):
+            elif (
+                sink.axis
+                and not sink.axis.parent
+                and sink.target != "rows"
+                and all(map(_is_fixed, sink.places))
+            ):
                 self._sum_in_buffer(sink, printer)
             else:
                 value = self.scope.declare(f"part{len(scattered)}")
                 printer.lines.append(f"{value} = {printer.product(sink.factors).code}")
                 scattered.append(self._statement(sink, printer, "l", f"lane({value}, l)"))
         if scattered:
-            printer.lines.append(f"for {self.scope.declare('l', 'int')} in range(min({printer.count}, LANES)):")
+            printer.lines.append(
+                f"for {self.scope.declare('l', 'int')} in range(min({printer.count}, LANES)):"
+            )
             printer.lines += [f"    {line}" for line in scattered]
 
     def _sum_in_lanes(self, sink: Sink, printer: Expressions) -> None:
@@ -97,9 +105,13 @@ class Accumulation:
             step = "call.column_step"
         else:
             step = times("1" if sink.axis else str(self.body.lines), "call.row_step")
-        is_shared = place is not None and bool(self.scope.signature.params[place.value[0].variable].rank or self.scope.signature.params[place.value[0].variable].shape)  # fmt: skip
+        # Several reads of an array may be the same entry.
+        param = self.scope.signature.params[place.value[0].variable] if place else None
+        is_shared = param is not None and bool(param.rank or param.shape)
         target, value = f"call.out + {self._cell(sink, printer, '0')}", printer.product(sink.factors).code
-        printer.lines.append(self.scope.use("add_lanes" if is_shared else "put_lanes", target, step, value, printer.count))
+        printer.lines.append(
+            self.scope.use("add_lanes" if is_shared else "put_lanes", target, step, value, printer.count)
+        )
         return True
 
     def _position(self, place: Node, printer: Expressions, lane: str) -> str:

@@ -67,7 +67,8 @@ class Scope:
     def label(self, source: Source) -> str:
         """A user's name cut down to letters and digits, and made unique by a number."""
         number = source.variable + (0 if source.kind in "xv" else len(self.signature.params))
-        letters = re.sub("^[0-9]+", "", re.sub("[^A-Za-z0-9]", "", (self.signature.params + self.signature.data)[number].name))  # fmt: skip
+        name = (self.signature.params + self.signature.data)[number].name
+        letters = re.sub("[^A-Za-z0-9]", "", name).lstrip("0123456789")
         return f"{letters[:12] or 'symbol'}_{number}"
 
     def offset(self, variable: int) -> str:
@@ -134,7 +135,9 @@ class Expressions:
         is_inlined = scope.schedule.uses[node] == 1 and len(text.code) <= _LONGEST_INLINED and not is_kept
         self._known[node] = text if is_inlined and node.op != "read" else self._assigned(node, text)
         if is_kept and node.rank > 1:
-            self.lines.append(f"store({plus(scope.buffer(node), scope.cell(node.row, node.axis))}, {scope.name(node)})")
+            self.lines.append(
+                f"store({plus(scope.buffer(node), scope.cell(node.row, node.axis))}, {scope.name(node)})"
+            )
 
     def _assigned(self, node: Node, text: Text) -> Text:
         name = self.scope.declare(self.scope.name(node), "mask" if node.op in CONDITIONS else "vec")
@@ -172,7 +175,9 @@ class Expressions:
 
     def whole(self, index: Node, lane: str = "0") -> str:
         index = resolved(index)
-        return str(int(index.value)) if index.rank == 0 else f"<Py_ssize_t>lane({self.variable(index)}, {lane})"
+        return (
+            str(int(index.value)) if index.rank == 0 else f"<Py_ssize_t>lane({self.variable(index)}, {lane})"
+        )
 
     def _load(self, node: Node, pointer: str, index: str, step: str) -> Text:
         varies_by_lane = node.axis is self.stage.axis and (node.axis is not None or node.row)

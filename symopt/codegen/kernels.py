@@ -49,7 +49,9 @@ class KernelWriter:
     def write(self, name: str) -> Kernel:
         scope, once, tile = self.scope, list[str](), list[str]()
         for stage in scope.schedule.stages:
-            (tile if stage.row else once).extend(self._products(stage) if stage.is_product else self._loop(stage))
+            (tile if stage.row else once).extend(
+                self._products(stage) if stage.is_product else self._loop(stage)
+            )
         sizes = list(self._sizes())
         per_row = [scope.span(axis) for row, axis in scope.buffers.values() if row]
         buffers = [
@@ -60,7 +62,9 @@ class KernelWriter:
         for variable, kind in scope.variables.items():
             by_kind.setdefault(kind, []).append(variable)
         declarations = [
-            (kind, line.rstrip(",")) for kind, names in by_kind.items() for line in textwrap.wrap(", ".join(names), 96)
+            (kind, line.rstrip(","))
+            for kind, names in by_kind.items()
+            for line in textwrap.wrap(", ".join(names), 96)
         ]
         return Kernel(
             name,
@@ -100,7 +104,9 @@ class KernelWriter:
         if not (stage.row or stage.axis):
             return printer.lines
         levels = [("i", "rows")] * stage.row
-        levels += [(scope.counter(axis), scope.size(axis)) for axis in (stage.axis.chain if stage.axis else ())]
+        levels += [
+            (scope.counter(axis), scope.size(axis)) for axis in (stage.axis.chain if stage.axis else ())
+        ]
         counter, size = levels.pop()
         head = [f"count = {size} - {counter}"]
         if any("live" in line for line in printer.lines):
@@ -141,7 +147,9 @@ class KernelWriter:
 
     def _product(self, node: Node, rows: str) -> str:
         shape, transposed = (node.value, False) if node.op == "outer" else node.value
-        helper = "outer_products" if node.op == "outer" else "transposed_times" if transposed else "matrix_times"
+        helper = (
+            "outer_products" if node.op == "outer" else "transposed_times" if transposed else "matrix_times"
+        )
         operands = (part for arg in node.args for part in self._array(arg))
         result = self.scope.buffer(node), self.scope.span(node.axis)
         return self.scope.use(helper, rows, *map(str, shape), *operands, *result)
@@ -150,10 +158,14 @@ class KernelWriter:
         (left, left_step), right = map(self._array, sink.factors)
         axes: list[Axis] = [factor.axis for factor in sink.factors if factor.axis]
         height, width = map(self.scope.size, axes)
-        first, *second = (plus(self.scope.offset(p.value[0].variable), str(int(p.args[0].value))) for p in sink.places)
+        first, *second = (
+            plus(self.scope.offset(p.value[0].variable), str(int(p.args[0].value))) for p in sink.places
+        )
         if sink.target == "m":
             target = f"call.m + {times(first, 'call.width')} + call.slot[{second[0]}]", "call.width"
         else:
             target = plus(f"call.{sink.target}", first), width
         is_diagonal = sink.target == "m" and sink.places[0] is sink.places[1]
-        return self.scope.use("axpys", height, width, rows, left, "1", left_step, *right, *target, str(is_diagonal))
+        return self.scope.use(
+            "axpys", height, width, rows, left, "1", left_step, *right, *target, str(is_diagonal)
+        )

@@ -40,11 +40,15 @@ def module_source(
         ]
         for name, by_term in plans.items()
     }
-    support = vector_math.support(helper.removeprefix("v_") for helper in helpers | {"padded", "rows_in_tile"})
+    support = vector_math.support(
+        helper.removeprefix("v_") for helper in helpers | {"padded", "rows_in_tile"}
+    )
     return render("kernels/module.pyx.j2", passes=passes, support=support)
 
 
-def _pass(name: str, purpose: str, plan: Plan, has_rows: bool, signature: Signature, helpers: set[str]) -> Pass:
+def _pass(
+    name: str, purpose: str, plan: Plan, has_rows: bool, signature: Signature, helpers: set[str]
+) -> Pass:
     kernels = []
     for number, body in enumerate(plan.bodies):
         body = replace(body, sinks=list(map(with_scales_apart, body.sinks)))
@@ -58,7 +62,9 @@ def _pass(name: str, purpose: str, plan: Plan, has_rows: bool, signature: Signat
     parts = [kernel.name for kernel in kernels]
     parts += ["NULL"] * (plan.routine == "rows_from_products" and len(parts) == 1)
     length = scope.offset(len(signature.params))
-    return Pass(name, purpose, kernels, scope.use(plan.routine, "call", length, *parts, *map(str, plan.arguments)))
+    return Pass(
+        name, purpose, kernels, scope.use(plan.routine, "call", length, *parts, *map(str, plan.arguments))
+    )
 
 
 def check_size(operations: int) -> None:

@@ -81,17 +81,22 @@ def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
     if not limits:
         return scope.all([term])[0]
     *inner, (index, *ends) = limits
-    shared = {s: Source("shared", v) if kind == "rows" else Source(kind, v) for s, (kind, v) in scope.variables.sources.items()}  # fmt: skip
+    sources = scope.variables.sources.items()
+    shared = {s: source._replace(kind="shared") if source.kind == "rows" else source for s, source in sources}
     outside = type(scope)(scope.graph, replace(scope.variables, sources=shared), scope.bound)
     low, high = map(outside.exact, ends)
-    if any(node.active or node.rank > 1 or math.isinf(node.rank or node.value) for node in reachable([low, high])):
+    if any(
+        node.active or node.rank > 1 or math.isinf(node.rank or node.value) for node in reachable([low, high])
+    ):
         raise ModelError(
             f"The limits of a Sum must be finite numbers or scalar data, not {ends[0]} and {ends[1]}. "
             "For limits that vary, sum over the whole range and drop terms with Piecewise."
         )
     size = high - low + 1
     if size.rank == 0 and (size.value < 1 or not size.value.is_integer()):
-        raise ModelError(f"A Sum cannot run from {ends[0]} to {ends[1]}: its limits are reversed or fractional.")
+        raise ModelError(
+            f"A Sum cannot run from {ends[0]} to {ends[1]}: its limits are reversed or fractional."
+        )
     axis = scope.graph.axis(size, scope.axis, of_sum=True)
     position = low + scope.graph.position(axis)
     body = _sum(scope.within({getattr(index, "label", index): position}, axis), term, tuple(inner))
@@ -106,7 +111,9 @@ def _product(scope: Lowering, expr: sp.Product) -> Node:
             f"Write {expr} as the exp of a Sum of logs."
         )
     factor = sp.Product(expr.function, *inner) if inner else expr.function
-    scopes = (scope.within({getattr(index, "label", index): scope.graph.constant(k)}) for k in range(low, high + 1))
+    scopes = (
+        scope.within({getattr(index, "label", index): scope.graph.constant(k)}) for k in range(low, high + 1)
+    )
     return scope.graph.product(within.all([factor])[0] for within in scopes)
 
 

@@ -34,7 +34,7 @@ class Derivatives:
         return graph.apply("both_gated", a, b)
 
     def pull(self, seeds: Iterable[tuple[Node, Node]], stops: Container[Node] = ()) -> dict[Node, Node]:
-        """The derivatives of Σ seed·node in the parameters that are read, or in `stops` where it meets them."""
+        """The derivatives of Σ seed·node in the parameters that are read, or in the `stops` on the way."""
         graph, parts, found = self.graph, dict[Node, list[Node]](), {}
         for node, seed in seeds:
             parts.setdefault(node, []).append(seed)
@@ -62,7 +62,9 @@ class Derivatives:
             part, axis = graph.sum_along(axis, part), axis.parent
         return part
 
-    def push(self, seeds: Mapping[Node, Node], nodes: Sequence[Node], stops: Container[Node] = ()) -> list[Node]:
+    def push(
+        self, seeds: Mapping[Node, Node], nodes: Sequence[Node], stops: Container[Node] = ()
+    ) -> list[Node]:
         """The change in each node, given the changes in the parameters that are read, or in `stops`."""
         graph, tangents = self.graph, dict(seeds)
         for node in _active(nodes, stops):

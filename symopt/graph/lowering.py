@@ -111,7 +111,9 @@ class Lowering:
     def piecewise(self, branches: list[tuple[Node, Any]]) -> Node:
         result = self.graph.constant(math.nan)
         for value, condition in reversed(branches):
-            result = value if condition is sp.true else self.graph.select(self.condition(condition), value, result)
+            result = (
+                value if condition is sp.true else self.graph.select(self.condition(condition), value, result)
+            )
         return result
 
     def condition(self, expr: Any) -> Node:

@@ -42,7 +42,9 @@ class MetricParts:
         if self.kind.endswith("outer_product"):
             groups = [term.slots] if self.kind == "row_outer_product" else [p.slots for p in term.pieces]
             slopes = list(zip(term.slots, term.slopes, strict=True))
-            scores = [self._combination([s if slot in group else zero for slot, s in slopes]) for group in groups]
+            scores = [
+                self._combination([s if slot in group else zero for slot, s in slopes]) for group in groups
+            ]
             return [(score, score) for score in scores]
         pairs = []
         for slot, row in zip(term.slots, self._jacobian, strict=True):

@@ -30,7 +30,9 @@ class Planner:
         return Plan([Body(value_sinks(self.term))])
 
     def gradient(self) -> Plan:
-        return Plan([Body([*value_sinks(self.term), *self._pulled("g", [(self.term.value, self.graph.one)])])])
+        return Plan(
+            [Body([*value_sinks(self.term), *self._pulled("g", [(self.term.value, self.graph.one)])])]
+        )
 
     def _pulled(self, target: str, seeds: Iterable[tuple[Node, Node]]) -> Iterable[Sink]:
         vector = self.term.derive.pull(seeds, self.term.dots)
@@ -105,7 +107,9 @@ class Planner:
             changes = list(map(times, roots, term.derive.along_v(term.slots)))
             return Plan([self._column(changes, term.slots), last], "rows_from_products")
         rows = zip(roots, term.jacobian(term.slots), strict=True)
-        body = self._rows([[{leaf: times(root, node) for leaf, node in row.items()} for root, row in rows]], 1)
+        body = self._rows(
+            [[{leaf: times(root, node) for leaf, node in row.items()} for root, row in rows]], 1
+        )
         return Plan([replace(body, sinks=[*body.sinks, *last.sinks])])
 
     def natural_diagonal(self) -> Plan:
@@ -117,13 +121,17 @@ class Planner:
                     continue
                 entry = graph.total(map(graph.product, products))
                 if a is not b:
-                    entry = graph.select(graph.apply("equal", graph.index_of(a), graph.index_of(b)), 2 * entry, 0)
+                    entry = graph.select(
+                        graph.apply("equal", graph.index_of(a), graph.index_of(b)), 2 * entry, 0
+                    )
                 place, *features = self.term.dots.get(a, (a,))
                 sinks.append(Sink("out", (place,), (entry, *(f * f for f in features)), place.axis))
         return Plan([Body(sinks)])
 
     def custom(self, places: Sequence[Node], lower_triangle: dict[tuple[int, int], Node]) -> Plan:
-        entries = [entry_sink(self.term, places[i], places[j], (node,)) for (i, j), node in lower_triangle.items()]
+        entries = [
+            entry_sink(self.term, places[i], places[j], (node,)) for (i, j), node in lower_triangle.items()
+        ]
         return Plan([Body([*self.gradient().bodies[0].sinks, *entries])])
 
 

@@ -19,7 +19,7 @@ PRODUCTS = ("matvec", "outer")
 
 @dataclass(eq=False)
 class Stage:
-    """A loop over a tile's rows, if `row`, and along `axis`; or, if `is_product`, calls of matrix products."""
+    """A loop over a tile's rows, if `row`, and along `axis`; or, if `is_product`, matrix products."""
 
     row: bool
     axis: Axis | None

@@ -90,14 +90,20 @@ class LoweredTerm:
             return [self.derive.pull([(node, one)], self.dots) for node in nodes]
         columns = {leaf: self.derive.push({leaf: one}, nodes, self.dots) for leaf in own}
         rows = range(len(nodes))
-        return [{leaf: column[k] for leaf, column in columns.items() if not column[k].equals(0)} for k in rows]
+        return [
+            {leaf: column[k] for leaf, column in columns.items() if not column[k].equals(0)} for k in rows
+        ]
 
     def forms(self, kind: str) -> list[Form]:
-        return [form_of("outer_product" if kind == "row_outer_product" else kind, p.piece) for p in self.pieces]
+        return [
+            form_of("outer_product" if kind == "row_outer_product" else kind, p.piece) for p in self.pieces
+        ]
 
     def curvature_seeds(self, kind: str) -> list[tuple[Node, Node]]:
         """The outputs whose own curvature the metric holds, each with its slope, held constant."""
-        curved = {s for p, form in zip(self.pieces, self.forms(kind), strict=True) if form.curved for s in p.slots}
+        curved = {
+            s for p, form in zip(self.pieces, self.forms(kind), strict=True) if form.curved for s in p.slots
+        }
         return [
             (slot, self.graph.apply("frozen", slope) if slope.active else slope)
             for slot, slope in zip(self.slots, self.slopes, strict=True)
@@ -143,6 +149,7 @@ class LoweredTerm:
     @cached_property
     def has_diagonal_weights(self) -> bool:
         return all(
-            piece.stated and all(w.equals(0) for k, w in enumerate(piece.stated) if k % (len(piece.slots) + 1))
+            piece.stated
+            and all(w.equals(0) for k, w in enumerate(piece.stated) if k % (len(piece.slots) + 1))
             for piece in self.pieces
         )
