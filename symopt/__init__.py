@@ -1,5 +1,8 @@
 """Compiled, vectorised optimisers generated from SymPy formulas."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import methods
 from .errors import BuildError, ConvergenceError, DataError, ModelError, SymoptError
 from .functions import dot, erfcx, sigmoid, softmax, softplus, voigt
@@ -8,7 +11,13 @@ from .losses import Bernoulli, Binomial, Categorical, Gamma, Gaussian, Loss, Poi
 from .problems import Objective, Prediction, Problem, Residuals
 from .robust import Cauchy, Huber, SoftL1
 
+if TYPE_CHECKING:
+    from .invariance import Verdict, check_invariance, invariance_table
+
 __version__ = "0.1.0"
+
+# Imported on first use, so that importing symopt stays light.
+_LAZY = {"Verdict": ".invariance", "check_invariance": ".invariance", "invariance_table": ".invariance"}
 
 __all__ = [
     "Bernoulli",
@@ -30,8 +39,11 @@ __all__ = [
     "Residuals",
     "SoftL1",
     "SymoptError",
+    "Verdict",
+    "check_invariance",
     "dot",
     "erfcx",
+    "invariance_table",
     "let",
     "methods",
     "sigmoid",
@@ -39,3 +51,13 @@ __all__ = [
     "softplus",
     "voigt",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -93,14 +93,25 @@ def lets_in(exprs: Iterable[sp.Basic]) -> list[Let]:
     return [expr for expr in subexpressions(exprs) if isinstance(expr, Let)]
 
 
-def rewrite_lets(exprs: Iterable[sp.Basic], rewrite: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Extend `rewrite` to the definitions of the lets in `exprs`, keeping them opaque."""
-    renamed: dict[Let, sp.Expr] = {}
-    for old in lets_in(exprs):
-        definition = rewrite(old.definition).xreplace(renamed)
-        if definition != old.definition:
-            renamed[old] = let(definition, old.name)
-    return lambda expr: rewrite(expr).xreplace(renamed)
+def rebuild(root: Any, rule: Callable[[Any, tuple[Any, ...]], Any]) -> Any:
+    """Rewrite from the leaves up, through lets, which stay opaque.
+
+    `rule` gets each subexpression with its rewritten parts, and gives None to keep the operation.
+    """
+    new: dict[sp.Basic, Any] = {}
+    for expr in subexpressions([root]):
+        args = tuple(new[part] for part in parts(expr))
+        if (ruled := rule(expr, args)) is not None:
+            new[expr] = ruled
+        elif args == parts(expr):
+            new[expr] = expr
+        elif isinstance(expr, Let):
+            new[expr] = let(args[0], expr.name)
+        elif isinstance(expr, sp.re | sp.im):  # Evaluating would expand the whole argument.
+            new[expr] = expr.func(*args, evaluate=False)
+        else:
+            new[expr] = expr.func(*args)
+    return new[root]
 
 
 def replace_through_lets(expr: Any, replacements: Mapping[Any, Any]) -> Any:

@@ -9,9 +9,18 @@ import math
 import numbers
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from .errors import ModelError
+
+
+class Totals(NamedTuple):
+    """What a step may read at a point, beside matrices: the counts of fᵢ and of rows, f, and gᵀg."""
+
+    count: Any
+    rows: Any
+    value: Any
+    squared_slope: Any
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,8 @@ class Method:
     name: ClassVar[str]
     metric: ClassVar[str | None] = None
     """The metric that each step reads, if any."""
+    remembers: ClassVar[str | None] = None
+    """What later steps keep of earlier ones: "averages", or "differences" of gradients."""
 
     @property
     def template(self) -> str:
@@ -29,6 +40,14 @@ class Method:
     def options(self) -> dict[str, float]:
         """The numbers that the compiled step reads at run time. NaN stands for None."""
         return _as_numbers(vars(self))
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        """The M of a first bare step -ηM⁻¹g, as the weights of the matrices it adds up.
+
+        They are the metrics by name, "diagonal" (of `metric`), "identity", "scaled_identity" (gᵀg·I) and
+        "gradient_square" (ggᵀ). A weight may depend on gᵀg only if "identity" is among them.
+        """
+        return {self.metric or "identity": 1}
 
     def _require(self, option: str, holds: Callable[[Any], bool], what: str) -> None:
         value = getattr(self, option)
@@ -45,7 +64,9 @@ class Method:
 
     def _require_count(self, *options: str) -> None:
         for option in options:
-            self._require(option, lambda v: isinstance(v, numbers.Integral) and v > 0, "a positive integer")
+            self._require(
+                option, lambda v: isinstance(v, numbers.Integral) and int(v) > 0, "a positive integer"
+            )
 
     def _require_choice(self, option: str, choices: tuple[Any, ...]) -> None:
         self._require(option, lambda v: v in choices, " or ".join(map(repr, choices)))
@@ -105,6 +126,9 @@ class LevenbergMarquardt(Method):
     def options(self) -> dict[str, float]:
         return {"damping": float(self.damping), "identity": float(self.scaling == "identity")}
 
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return {"natural": 1, "identity" if self.scaling == "identity" else "diagonal": self.damping}
+
 
 @dataclass(frozen=True)
 class OuterProduct(Method):
@@ -137,12 +161,19 @@ class CovarianceNatural(Method):
     def __post_init__(self) -> None:
         self._require_positive("prior_variance", optional=True)
 
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        covariance = {"outer_product": 1 / at.count, "gradient_square": -1 / at.count**2}
+        if self.prior_variance is None:
+            return covariance
+        return {"identity": at.count} | {name: w / self.prior_variance for name, w in covariance.items()}
+
 
 @dataclass(frozen=True)
 class BFGS(Method):
     """Secant updates of a dense inverse Hessian, with a strong Wolfe search."""
 
     name = "bfgs"
+    remembers = "differences"
 
 
 @dataclass(frozen=True)
@@ -150,6 +181,7 @@ class LBFGS(Method):
     """BFGS from the last `memory` steps alone."""
 
     name = "lbfgs"
+    remembers = "differences"
     memory: int = 10
 
     def __post_init__(self) -> None:
@@ -161,6 +193,7 @@ class ConjugateGradient(Method):
     """Nonlinear conjugate gradient with restarts and a strong Wolfe search."""
 
     name = "cg"
+    remembers = "differences"
     updates: ClassVar[tuple[str, ...]] = ("polak_ribiere", "fletcher_reeves", "hager_zhang")
     update: str = "polak_ribiere"
 
@@ -176,6 +209,9 @@ class NewtonCG(Method):
     """Newton's step by conjugate gradient on exact Hessian-vector products. It forms no matrix."""
 
     name = "newton_cg"
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return {"hessian": 1}
 
 
 @dataclass(frozen=True)
@@ -218,6 +254,7 @@ class Stochastic(Method):
     `total_rows` tells `step` how many rows a penalty is spread over; the default is the minibatch's.
     """
 
+    remembers = "averages"
     eta: float | None = None
     _: KW_ONLY
     decay: float | None = None
@@ -234,9 +271,12 @@ class Stochastic(Method):
             self._require_not_negative("decay")
         self._require(
             "seed",
-            lambda v: isinstance(v, numbers.Integral) and 0 <= v < 2**53,
+            lambda v: isinstance(v, numbers.Integral) and 0 <= int(v) < 2**53,
             "an integer from 0 to 2**53 - 1",
         )
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return {self.metric: 1} if self.metric else {"identity": at.rows}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -269,6 +309,7 @@ class OnlineBFGS(Stochastic):
     """
 
     name = "online_bfgs"
+    remembers = "differences"
     c: float = 0.001
     damping: float = 0.0
 
@@ -283,6 +324,7 @@ class OnlineLBFGS(Stochastic):
     """Online BFGS from the last `memory` steps alone."""
 
     name = "online_lbfgs"
+    remembers = "differences"
     memory: int = 10
     damping: float = 0.0
 
@@ -319,6 +361,10 @@ class Tonga(Stochastic):
 
     def options(self) -> dict[str, float]:
         return _as_numbers({**vars(self), "blocks": self.blocks is not None})
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        damping = self.damping or at.squared_slope / at.rows**2 / 10
+        return {"identity": at.rows, "gradient_square": 1 / (at.rows * damping)}
 
 
 BY_NAME: dict[str, type[Method]] = {

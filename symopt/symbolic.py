@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from .complexes import is_complex
 from .intermediates import Let, expand_lets, expanded_size, let, lets_in
 from .metrics import form_of
 from .pieces import Piece, Row
+from .undefined import from_partials, to_partials
 
 _LARGEST_EXPANSION = 2000
 
@@ -38,6 +40,8 @@ class Calculus:
 
 def real_derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     """The derivative between jumps, with every symbol real."""
+    if expr.has(AppliedUndef):
+        return from_partials(real_derivative(to_partials(expr, keep_lets=True), symbol), keep_lets=True)
     held = [(function, stand_in) for function, stand_in in _STAND_INS.items() if expr.has(function)]
     for function, stand_in in held:
         expr = expr.replace(function, stand_in)
@@ -73,17 +77,28 @@ class _StandIn(sp.Function):
 
 _STAND_INS: dict[Any, Any] = {
     function: type(f"real_{function.__name__}", (_StandIn,), {"original": function})
-    for function in (sp.Abs, sp.sign, sp.re, sp.im, sp.arg, sp.conjugate, sp.floor, sp.ceiling, sp.frac, sp.Mod)
+    for function in (
+        sp.Abs,
+        sp.sign,
+        sp.re,
+        sp.im,
+        sp.arg,
+        sp.conjugate,
+        sp.floor,
+        sp.ceiling,
+        sp.frac,
+        sp.Mod,
+    )
 }
 
 
 def gradient(row: Row, params: Sequence[sp.Symbol]) -> sp.Matrix:
-    return _readable(Calculus(params).jacobian([row.value]).T)
+    return readable(Calculus(params).jacobian([row.value]).T)
 
 
 def jacobian(row: Row, params: Sequence[sp.Symbol]) -> sp.Matrix:
     exprs = row.residuals or [output for piece in row.pieces for output in piece.outputs]
-    return _readable(Calculus(params).jacobian(exprs))
+    return readable(Calculus(params).jacobian(exprs))
 
 
 def metric(row: Row, params: Sequence[sp.Symbol], kind: str) -> sp.Matrix:
@@ -95,7 +110,8 @@ def metric(row: Row, params: Sequence[sp.Symbol], kind: str) -> sp.Matrix:
         if form_of(kind, piece).curved:
             for k, slope in enumerate(output_slopes(piece)):
                 total += slope * calculus.jacobian(outputs[k, :])
-    return _readable(total)
+    # Mirrored, so that it is symmetric as written and not only in value.
+    return readable(sp.Matrix(*total.shape, lambda i, j: total[min(i, j), max(i, j)]))
 
 
 def output_slopes(piece: Piece) -> sp.Matrix:
@@ -119,6 +135,6 @@ def _at_outputs(piece: Piece, matrix: sp.Matrix) -> sp.Matrix:
     return matrix.xreplace(dict(zip(piece.slots, piece.outputs, strict=True)))
 
 
-def _readable(matrix: Any) -> sp.Matrix:
+def readable(matrix: Any) -> sp.Matrix:
     """Expand the lets unless that would undo their purpose."""
     return expand_lets(matrix) if expanded_size(matrix) <= _LARGEST_EXPANSION * len(matrix) else matrix
