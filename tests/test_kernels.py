@@ -52,6 +52,9 @@ PROBLEMS = {
     "nested sums": lambda: so.Objective(
         sp.Sum(sp.sin(t * q[i] + sp.Sum(grid[i, j] * p[j] * (j + i), (j, 0, 2))), (i, 0, 1)), [grid, p, q]
     ),
+    "pairs": lambda: so.Objective(
+        sp.Sum(q[i - j - 1] / (p[i] - p[j] + i - j), (j, 0, i - 1), (i, 0, 2)), [p, q]
+    ),
     "classifier": lambda: so.Prediction(so.softmax(V * hidden), [W, bias, V], so.Categorical(h)),
     "scalar network": lambda: so.Prediction(
         so.dot(bias, (W * x).applyfunc(so.sigmoid)) * a, [W, bias, a], so.Gaussian(y)

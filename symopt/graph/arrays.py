@@ -36,6 +36,17 @@ class Variables:
     complex_data: frozenset[Any]
 
 
+@dataclass(frozen=True)
+class Loop:
+    """A Sum that is being lowered, and the widest that its limits get."""
+
+    index: sp.Symbol
+    first: sp.Expr
+    last: sp.Expr
+    axis: Axis
+    is_ragged: bool
+
+
 def lower(scope: Lowering, expr: Any) -> Node:
     graph = scope.graph
     if isinstance(expr, sp.Idx):
@@ -69,38 +80,64 @@ def _log_sum_exp(node: Node, axis: Axis) -> Node:
 
 def _indexed(scope: Lowering, expr: sp.Indexed) -> Node:
     graph = scope.graph
-    flat, *others = map(scope.exact, expr.indices)
-    for k, index in enumerate(others, scope.variables.extents[expr.base] + 1):
-        flat = flat * graph.apply("extent", value=k) + index
-    if any(node.op in ("read", "slice") and node.active for node in reachable([flat])):
-        raise ModelError(f"The index of {expr} holds a parameter, but must be data.")
-    return graph.read(scope.variables.sources[expr.base], flat)
+    flat, size = graph.zero, graph.one
+    for k, index in enumerate(expr.indices, scope.variables.extents[expr.base]):
+        extent = graph.apply("extent", value=k)
+        flat, size = flat * extent + scope.exact(index), size * extent
+    return _read(scope, expr.base, flat, size)
 
 
 def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
+    """A loop. If its limits move with an outer index, it covers all they can reach and drops the excess."""
     if not limits:
         return scope.all([term])[0]
-    *inner, (index, *ends) = limits
-    sources = scope.variables.sources.items()
-    shared = {s: source._replace(kind="shared") if source.kind == "rows" else source for s, source in sources}
-    outside = type(scope)(scope.graph, replace(scope.variables, sources=shared), scope.bound)
-    low, high = map(outside.exact, ends)
-    if any(
-        node.active or node.rank > 1 or math.isinf(node.rank or node.value) for node in reachable([low, high])
-    ):
-        raise ModelError(
-            f"The limits of a Sum must be finite numbers or scalar data, not {ends[0]} and {ends[1]}. "
-            "For limits that vary, sum over the whole range and drop terms with Piecewise."
-        )
+    graph, (*inner, (index, *ends)) = scope.graph, limits
+    index = getattr(index, "label", index)
+    ends = [end.replace(lambda e: isinstance(e, sp.Idx), lambda e: e.label) for end in ends]
+    widest = _extreme(scope, ends[0], sp.Min), _extreme(scope, ends[1], sp.Max)
+    low, high = (_limit(scope, end) for end in widest)
     size = high - low + 1
-    if size.rank == 0 and (size.value < 1 or not size.value.is_integer()):
+    if size.rank == 0 and not (size.value >= 1 and size.value.is_integer()):
         raise ModelError(
             f"A Sum cannot run from {ends[0]} to {ends[1]}: its limits are reversed or fractional."
         )
-    axis = scope.graph.axis(size, scope.axis, of_sum=True)
-    position = low + scope.graph.position(axis)
-    body = _sum(scope.within({getattr(index, "label", index): position}, axis), term, tuple(inner))
-    return scope.graph.sum_along(axis, body)
+    axis = graph.axis(size, scope.loops[-1].axis if scope.loops else None, of_sum=True)
+    position, is_ragged = low + graph.position(axis), widest != tuple(ends)
+    within = scope.within({index: position}, Loop(index, *widest, axis, is_ragged))
+    body = _sum(within, term, tuple(inner))
+    if is_ragged:
+        first, last = map(scope.exact, ends)
+        inside = (graph.apply("less_equal", *pair) for pair in ((first, position), (position, last)))
+        body = graph.select(graph.apply("and", *inside), body, 0)
+    return graph.sum_along(axis, body)
+
+
+def _extreme(scope: Lowering, end: sp.Expr, extreme: Any) -> sp.Expr:
+    """A limit's least or greatest value, if it is linear in the outer indices."""
+    for loop in reversed(scope.loops):
+        if end.has(loop.index) and not end.has(sp.Indexed) and end.diff(loop.index).is_number:
+            takes_last = (end.diff(loop.index) > 0) == (extreme is sp.Max)
+            end = end.subs(loop.index, loop.last if takes_last else loop.first)
+    return end
+
+
+def _limit(scope: Lowering, end: sp.Expr) -> Node:
+    sources = scope.variables.sources.items()
+    shared = {s: source._replace(kind="shared") if source.kind == "rows" else source for s, source in sources}
+    node = type(scope)(scope.graph, replace(scope.variables, sources=shared), scope.bound).exact(end)
+    if node.rank > 1 or any(part.equals(math.inf) or part.equals(-math.inf) for part in reachable([node])):
+        raise ModelError(
+            f"A limit of a Sum must be finite, and a number, scalar data or linear in an outer Sum's index, "
+            f"not {end}. Otherwise sum over the whole range, and drop terms with Piecewise."
+        )
+    return node
+
+
+def _read(scope: Lowering, symbol: Any, index: Node, size: Node) -> Node:
+    graph = scope.graph
+    if index.axis is not None and any(loop.is_ragged for loop in scope.loops):
+        index = graph.apply("min", size - 1, graph.apply("max", 0, index))  # The excess may be out of range.
+    return graph.read(scope.variables.sources[symbol], index)
 
 
 def _product(scope: Lowering, expr: sp.Product) -> Node:
@@ -150,7 +187,7 @@ def _element(scope: Lowering, expr: Any, index: Node) -> Node:
     if index.rank == 0 and not 0 <= index.value < _size(expr):
         raise ModelError(f"An index of {expr} is out of range. Indices run from 0, and none is negative.")
     if isinstance(expr, sp.MatrixSymbol):
-        return graph.read(scope.variables.sources[expr], index)
+        return _read(scope, expr, index, graph.constant(_size(expr)))
     chosen = graph.apply("equal", _position(scope, expr), index)
     return _summed(scope, graph.select(chosen, _matrix(scope, expr), 0), _size(expr))
 

@@ -14,7 +14,7 @@ from ..errors import ModelError
 from ..intermediates import Let, parts, subexpressions
 from . import arrays, complexes, stable
 from .functions import NAME_OF, REWRITES, arguments
-from .nodes import Axis, Graph, Node
+from .nodes import Graph, Node
 
 _COMPARISONS = {"<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal"}
 _SCOPES = (sp.Sum, sp.Product, sp.Lambda)
@@ -29,16 +29,16 @@ class Lowering:
         graph: Graph,
         variables: arrays.Variables,
         bound: Mapping[Any, Node] | None = None,
-        axis: Axis | None = None,
+        loops: tuple[arrays.Loop, ...] = (),
     ) -> None:
-        self.graph, self.variables, self.bound, self.axis = graph, variables, dict(bound or {}), axis
+        self.graph, self.variables, self.bound, self.loops = graph, variables, dict(bound or {}), loops
         self._nodes: dict[Any, Node] = dict(self.bound)
         self.matrices: dict[Any, Node] = {}
         self.pairs: dict[Any, complexes.Pair] = {}
         self._complex: dict[Any, bool] = {}
 
-    def within(self, bound: Mapping[Any, Node], axis: Axis | None = None) -> Lowering:
-        return Lowering(self.graph, self.variables, {**self.bound, **bound}, axis or self.axis)
+    def within(self, bound: Mapping[Any, Node], *loops: arrays.Loop) -> Lowering:
+        return Lowering(self.graph, self.variables, {**self.bound, **bound}, self.loops + loops)
 
     def all(self, exprs: Iterable[sp.Expr]) -> tuple[Node, ...]:
         """Lower whole formulas. Their lets go first, so that no chain of them deepens the recursion."""

@@ -11,7 +11,7 @@ from .sinks import Sink, entry_sink, vector_sinks
 from .terms import LoweredTerm, Sparse
 
 _MOST_CURVED_ENTRIES = 600
-_MOST_CURVED_NODES = 12_000
+_MOST_CURVED_NODES = 5000
 """Beyond these a Hessian takes longer to compile than to find by products."""
 
 Entries = dict[tuple[Node, Node], list[tuple[Node, ...]]]
