@@ -123,13 +123,9 @@ def _indexing(
         if isinstance(expr, sp.Sum):
             nest = loops
             for counter, *ends in reversed(expr.limits):
-                if {v.name for v in variables_in(ends)}.intersection(loop.counter for loop in nest):
-                    raise ModelError(
-                        f"The limits of the Sum over {counter} depend on an outer Sum's index. "
-                        "Sum over the whole range, and leave terms out with a Piecewise."
-                    )
                 yield from _indexing(ends, nest, params)
-                nest += (Loop(counter.name, *(checked(end, "A limit of a Sum") for end in ends)),)
+                first, last = (checked(end, "A limit of a Sum") for end in ends)
+                nest += (Loop(counter.name, first, last, nest),)
                 yield nest[-1]
             yield from _indexing([expr.function], nest, params)
         elif isinstance(expr, sp.Indexed):

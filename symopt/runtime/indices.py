@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,28 +9,22 @@ import numpy as np
 
 from ..errors import DataError
 from .columns import BLOCK, Data, blocks, scope_of, take
+from .formula import Formula
 from .parameters import Layout
 from .requirements import violations
 from .signature import Loop, Signature, Subscript
 
-_LARGEST_LIMIT = 2**31 - 2
+_LARGEST_LIMIT = 2.0**31 - 2
 
 
-def check_indices(signature: Signature, layout: Layout, data: Data) -> None:
-    for number, described in enumerate(signature.terms):
-        if not described.indexing:
-            continue
-        term = _Term(data, number, scope_of(signature, data, number), {})
-        for item in described.indexing:
-            if isinstance(item, Loop):
-                term.check_limits(item)
-            elif item.extent is not None:
-                term.check_subscript(item, item.extent, item.array)
-            elif item.array in layout.names:
-                shape = layout.shapes[layout.names.index(item.array)]
-                term.check_subscript(item, shape[item.axis], f"the start of {item.array}")
-            else:
-                term.check_subscript(item, term.scope[item.array].shape[item.axis], f"the table {item.array}")
+@dataclass(frozen=True)
+class _Points:
+    """Some of the combinations of a row and the loops' counters."""
+
+    scope: dict[str, np.ndarray]
+    first_row: int
+    rows: np.ndarray | None = None
+    """Each point's row from the first; None where the points are the rows."""
 
 
 @dataclass(frozen=True)
@@ -39,57 +32,98 @@ class _Term:
     data: Data
     number: int
     scope: dict[str, np.ndarray]
-    ranges: dict[Loop, range]
 
-    def check_limits(self, loop: Loop) -> None:
-        ends = [limit(self.scope) for limit in (loop.first, loop.last)]
-        first, last = (end[0] for end in ends)
-        if any((end != end[0]).any() for end in ends if end.size > 1):
-            rule = "be the same in all rows: give each as one number"
-        elif not all(abs(end) <= _LARGEST_LIMIT and end == int(end) for end in (first, last)):
-            rule = f"be whole numbers no larger than {_LARGEST_LIMIT}"
-        elif last < first:
-            rule = "not be reversed"
-        else:
-            self.ranges[loop] = range(int(first), int(last) + 1)
-            return
-        raise DataError(
-            f"The Sum over {loop.counter} from {loop.first.text} to {loop.last.text} runs from "
-            f"{first:.15g} to {last:.15g}, but its limits must {rule}."
-        )
+    def points(self, loops: tuple[Loop, ...], *formulas: Formula) -> Iterator[_Points]:
+        """All the points at which the formulas can differ."""
+        names = {name for formula in formulas for name in formula.names}
+        needed: list[Loop] = []
+        for loop in reversed(loops):
+            if loop.counter in names:
+                needed.insert(0, loop)
+                names = names - {loop.counter} | {*loop.first.names, *loop.last.names}
+        for first, block in blocks({name: self.scope[name] for name in names}):
+            yield from _through(_Points(block, first), needed)
 
-    def check_subscript(self, subscript: Subscript, extent: int, owner: str) -> None:
-        index = subscript.index
-        ranges = {loop.counter: self.ranges[loop] for loop in subscript.loops if loop.counter in index.names}
-        scope = {name: self.scope[name] for name in index.names if name not in ranges}
-        for first, block in blocks(scope):
-            for rows, points in _points(block, ranges):
-                values = index(points)
-                if (bad := violations(values, 0, extent - 1, True)) is None:
-                    continue
-                k = int(bad.argmax())
-                where = ",".join(f" at {name} = {points[name][k]:.0f}" for name in ranges)
-                if any(value.shape[-1] > 1 for value in scope.values()):
-                    where += f" in row {self.data.original_row(self.number, first + int(rows[k]))}"
-                along = f" along axis {subscript.axis}" if subscript.axis else ""
-                raise DataError(
-                    f"The index {index.text} of {subscript.array} is {values[k]:.15g}{where}, but must be "
-                    f"a whole number from 0 to {extent - 1}: {owner} has {extent} entries{along}."
+    def place(self, points: _Points, k: int, loops: tuple[Loop, ...]) -> str:
+        """Point k in words."""
+        counters = [loop.counter for loop in loops if loop.counter in points.scope]
+        values = ", ".join(f"{name} = {points.scope[name][k]:.0f}" for name in counters)
+        words = f" at {values}" if values else ""
+        if any(self.scope[name].shape[-1] > 1 for name in points.scope if name not in counters):
+            row = points.first_row + (k if points.rows is None else points.rows[k])
+            words += f" in row {self.data.original_row(self.number, row)}"
+        return words
+
+
+def _through(points: _Points, loops: list[Loop]) -> Iterator[_Points]:
+    if not loops:
+        yield points
+        return
+    loop, size = loops[0], max((value.shape[-1] for value in points.scope.values()), default=1)
+    last = np.broadcast_to(loop.last(points.scope), size)
+    ends = np.cumsum(last - loop.first(points.scope) + 1)
+    for begin in range(0, int(ends[-1]), BLOCK):
+        position = np.arange(begin, min(begin + BLOCK, ends[-1]))
+        owner = np.searchsorted(ends, position, side="right")
+        scope = {**take(points.scope, owner), loop.counter: position + (last - ends + 1)[owner]}
+        rows = owner if points.rows is None else points.rows[owner]
+        yield from _through(_Points(scope, points.first_row, rows), loops[1:])
+
+
+def check_indices(signature: Signature, layout: Layout, data: Data) -> None:
+    for number, described in enumerate(signature.terms):
+        if not described.indexing:
+            continue
+        term = _Term(data, number, scope_of(signature, data, number))
+        for item in described.indexing:
+            if not isinstance(item, Subscript):
+                _check_limits(term, item)
+            elif item.extent is not None:
+                _check_subscript(term, item, item.extent, item.array)
+            elif item.array in layout.names:
+                shape = layout.shapes[layout.names.index(item.array)]
+                _check_subscript(term, item, shape[item.axis], f"the start of {item.array}")
+            else:
+                _check_subscript(
+                    term, item, term.scope[item.array].shape[item.axis], f"the table {item.array}"
                 )
 
 
-def _points(
-    scope: dict[str, np.ndarray], ranges: dict[str, range]
-) -> Iterator[tuple[range | np.ndarray, dict[str, np.ndarray]]]:
-    """Every combination of a row and the counters, in blocks, with the row of each."""
-    count = max((value.shape[-1] for value in scope.values()), default=1)
-    if not ranges:
-        yield range(count), scope
-        return
-    total = count * math.prod(map(len, ranges.values()))
-    for begin in range(0, total, BLOCK):
-        rest, counters = np.arange(begin, min(begin + BLOCK, total)), {}
-        for name, turns in ranges.items():
-            rest, turn = np.divmod(rest, len(turns))
-            counters[name] = turn + float(turns.start)
-        yield rest, {**take(scope, rest), **counters}
+def _check_subscript(term: _Term, subscript: Subscript, extent: int, owner: str) -> None:
+    for points in term.points(subscript.loops, subscript.index):
+        values = subscript.index(points.scope)
+        if (bad := violations(values, 0, extent - 1, True)) is not None:
+            k = int(bad.argmax())
+            along = f" along axis {subscript.axis}" if subscript.axis else ""
+            raise DataError(
+                f"The index {subscript.index.text} of {subscript.array} is {values[k]:.15g}"
+                f"{term.place(points, k, subscript.loops)}, but must be a whole number "
+                f"from 0 to {extent - 1}: {owner} has {extent} entries{along}."
+            )
+
+
+def _check_limits(term: _Term, loop: Loop) -> None:
+    outer = loop.outer
+    for name in set(loop.first.names + loop.last.names).difference(other.counter for other in outer):
+        if (values := term.scope[name]).shape[-1] > 1 and (values != values[..., :1]).any():
+            raise DataError(
+                f"{name} sets a limit of the Sum over {loop.counter}, so it must be the same in all rows: "
+                "give it as one number."
+            )
+    # The first turn of a triangular sum, such as j from 0 to i - 1, is empty rather than reversed.
+    triangular = any(other.counter in loop.first.names + loop.last.names for other in outer)
+    for points in term.points(outer, loop.first, loop.last):
+        first, last = np.broadcast_arrays(loop.first(points.scope), loop.last(points.scope))
+        whole = f"be whole numbers no larger than {_LARGEST_LIMIT:.0f}"
+        for values, low, high, rule in (
+            (first, -_LARGEST_LIMIT, _LARGEST_LIMIT, whole),
+            (last, -_LARGEST_LIMIT, _LARGEST_LIMIT, whole),
+            (last - first, -triangular, np.inf, "not be reversed"),
+        ):
+            if (bad := violations(values, low, high, True)) is not None:
+                k = int(bad.argmax())
+                raise DataError(
+                    f"The Sum over {loop.counter} from {loop.first.text} to {loop.last.text} runs from "
+                    f"{first[k]:.15g} to {last[k]:.15g}{term.place(points, k, outer)}, "
+                    f"but its limits must {rule}."
+                )

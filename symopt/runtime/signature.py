@@ -70,6 +70,7 @@ class Loop:
     counter: str
     first: Formula
     last: Formula
+    outer: tuple[Loop, ...] = ()
 
 
 @dataclass(frozen=True)

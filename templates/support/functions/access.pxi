@@ -86,7 +86,7 @@ cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
 
 cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
     # Enough rows for matrix products to run at full speed, within 8 MB.
-    return max(8, min(128, (1 << 20)//doubles_per_row & ~7))
+    return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
 
 
 cdef inline void clear(double* target, Py_ssize_t count) noexcept nogil:
