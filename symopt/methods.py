@@ -106,6 +106,10 @@ class GaussNewton(Method):
     name = "gauss_newton"
     metric = "natural"
 
+    @property
+    def template(self) -> str:
+        return "natural"
+
 
 @dataclass(frozen=True)
 class LevenbergMarquardt(Method):

@@ -1,0 +1,128 @@
+"""A problem's compiled functions on fixed data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .codegen import core
+from .errors import DataError
+from .metrics import canonical_kind
+from .runtime.evaluation import Evaluation
+from .runtime.gate import Layout, check_data, check_indices
+from .runtime.parameters import flatten_start
+
+if TYPE_CHECKING:
+    from .problems import Problem
+
+LARGEST_DIAGONALISED = 2000
+"""With more parameters, eigenvalues come from products with the Hessian."""
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """What the Hessian's extreme eigenvalues say about gradient descent."""
+
+    smallest: float
+    largest: float
+
+    @property
+    def condition_number(self) -> float:
+        """κ, to which the iterations needed are proportional. Infinite unless the point is in a bowl."""
+        return self.largest / self.smallest if self.smallest > 0 else math.inf
+
+    @property
+    def best_rate(self) -> float:
+        """1/λmax, which settles the stiffest direction in one step."""
+        return 1 / self.largest if self.largest > 0 else math.inf
+
+    @property
+    def diverging_rate(self) -> float:
+        """2/λmax, above which the steps grow."""
+        return 2 * self.best_rate
+
+
+class BoundProblem:
+    """Functions of the flat parameter vector, usable as SciPy's callbacks. Each compiles at its first call.
+
+    Arrays of float64 are read in place, not copied.
+    """
+
+    def __init__(self, problem: Problem, data: Any = None) -> None:
+        self.problem, self._given = problem, data
+        self._model = problem.model
+        self._data = check_data(self._model.signature, data)
+        self._evaluations: dict[Layout, Evaluation] = {}
+        self._by_shape: dict[tuple[int, ...], Evaluation] = {}
+
+    def value(self, x: Any) -> float:
+        return self._sums("value", x)[0]
+
+    def gradient(self, x: Any) -> np.ndarray:
+        return self._sums("gradient", x)[1]
+
+    def hessian(self, x: Any) -> np.ndarray:
+        return self._sums("hessian", x)[2]
+
+    def metric(self, kind: str, x: Any) -> np.ndarray:
+        """The "hessian", "gauss_newton", "outer_product" or "natural" metric, summed over the rows."""
+        return self._sums(canonical_kind(kind), x)[2]
+
+    def hvp(self, x: Any, v: Any) -> np.ndarray:
+        """The Hessian times v, without forming it."""
+        evaluation, x = self._at(x)
+        v = self._at(v)[1]
+        if v.size != x.size:
+            raise DataError(f"v has {v.size} entries, but x has {x.size}.")
+        return evaluation.run("hessian_times", self._data, x, v)
+
+    def residuals(self, x: Any) -> np.ndarray:
+        """(prediction − observation)/σ, flat, row by row."""
+        self.problem.require_prediction("residuals(x)", "value(x)")
+        evaluation, x = self._at(x)
+        return evaluation.run("residuals", self._data, x)
+
+    def jacobian(self, x: Any) -> np.ndarray:
+        """The residuals' derivatives, one row for each."""
+        self.problem.require_prediction("a Jacobian", "gradient(x)")
+        evaluation, x = self._at(x)
+        return evaluation.run("jacobian", self._data, x).reshape(-1, x.size)
+
+    def conditioning(self, x: Any) -> Conditioning:
+        """The Hessian's extreme eigenvalues at x, κ, and the best and the diverging rate of gradient descent."""
+        size = self._at(x)[1].size
+        if size <= LARGEST_DIAGONALISED:
+            hessian = self.hessian(x)
+            if not np.isfinite(hessian).all():
+                raise DataError("The Hessian is not finite at this point.")
+            values = np.linalg.eigvalsh(hessian)
+        else:
+            from scipy.sparse.linalg import LinearOperator, eigsh
+
+            operator = LinearOperator((size, size), lambda v: self.hvp(x, v.ravel()), dtype=float)
+            first = np.random.default_rng(0).normal(size=size)
+            values = eigsh(operator, 2, which="BE", v0=first, ncv=40, tol=1e-6, return_eigenvectors=False)
+        return Conditioning(float(values.min()), float(values.max()))
+
+    def _sums(self, name: str, x: Any) -> tuple[float, Any, Any]:
+        evaluation, x = self._at(x)
+        return evaluation.sums(name, self._data, x)
+
+    def _at(self, x: Any) -> tuple[Evaluation, np.ndarray]:
+        """The passes for x's layout, and x as a flat vector."""
+        is_flat = type(x) is np.ndarray and x.dtype == np.float64 and x.ndim == 1
+        if is_flat and (evaluation := self._by_shape.get(x.shape)):
+            return evaluation, x.copy()
+        flat, layout = flatten_start(self._model.signature, x)
+        if layout not in self._evaluations:
+            check_indices(self._model.signature, layout, self._data)
+            self._evaluations[layout] = Evaluation(core.load(), self._model, layout)
+        if is_flat:
+            self._by_shape[x.shape] = self._evaluations[layout]
+        return self._evaluations[layout], flat
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundProblem, (self.problem, self._given)

@@ -1,0 +1,59 @@
+"""Single passes over checked data."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .columns import Data
+from .host import Host
+from .parameters import Layout
+from .signature import Kernels
+from .structure import arrow, dense, require_memory, symmetric
+
+SUMS_HEAD = 8
+METRICS = ("natural", "hessian", "outer_product", "row_outer_product", "custom")
+
+
+class Evaluation:
+    """A model's passes for one layout of its parameters. Threads may share it."""
+
+    def __init__(self, core: ModuleType, kernels: Kernels, layout: Layout, *, blocks: bool = False) -> None:
+        """With `blocks`, metrics come as the kernels write them for grouped parameters."""
+        self._core, self._host, self._layout, self._blocks = core, Host(kernels), layout, blocks
+        self._terms = kernels.signature.terms
+        self._structure = arrow(kernels.signature, layout) if blocks else dense(layout.size)
+        self._idle: list[Any] = []
+
+    def run(self, name: str, data: Data, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
+        """A pass's flat result. Sums are f and Σ|fᵢ|, then g and the metric, each from a multiple of 8."""
+        try:
+            passes = self._idle.pop()
+        except IndexError:
+            passes = self._core.Passes(self._host, self._layout, self._structure.slots, self._structure.width)
+        size = passes.size(name)
+        if not size:
+            size = sum(rows * term.residuals for rows, term in zip(data.rows, self._terms, strict=True))
+            size *= x.size if name == "jacobian" else 1
+        require_memory(size, f"The {name} matrix", "products with it, such as hvp, or fewer parameters")
+        out = np.empty(size)
+        passes.attach(data)
+        passes.run(name, x, v, out)
+        passes.attach(None)
+        self._idle.append(passes)
+        return out
+
+    def sums(self, name: str, data: Data, x: np.ndarray) -> tuple[float, Any, Any]:
+        """f, g and the metric, with None for what the pass does not give."""
+        out, d = self.run(name, data, x), x.size
+        gradient = None if name == "value" else out[SUMS_HEAD : SUMS_HEAD + d]
+        if name not in METRICS:
+            return float(out[0]), gradient, None
+        metric = out[-d * self._structure.width :].reshape(d, -1)
+        return float(out[0]), gradient, metric if self._blocks else symmetric(metric)
+
+    def factor(self, data: Data, x: np.ndarray) -> np.ndarray:
+        """The triangle R whose RᵀR is the natural metric, by QR of the whitened rows."""
+        return self.run("whitened", data, x).reshape(x.size + 1, -1)[:-1, :-1]

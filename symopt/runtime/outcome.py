@@ -1,0 +1,85 @@
+"""The end of a solve, unpacked only as far as it is read."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .arrays import listed
+from .gate import Inputs, trusted_inputs
+from .signature import PASSES, Signature
+from .status import CONVERGED, MESSAGES, STATUSES
+from .structure import symmetric
+
+UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT = 1, 2, 3
+"""The marks that the certificate puts on parameters."""
+
+
+class Outcome:
+    def __init__(self, answer: Any, method: str, inputs: Inputs, trace: Any = None) -> None:
+        self._answer, self.method, self.inputs, self.trace = answer, method, inputs, trace
+
+    value = property(lambda self: self._answer.value)
+    iterations = property(lambda self: self._answer.iterations)
+    evaluations = property(lambda self: self._answer.evaluations)
+    converged = property(lambda self: self._answer.status == CONVERGED)
+    status = property(lambda self: STATUSES[self._answer.status])
+    x = property(lambda self: np.frombuffer(self._answer.x))
+
+    @property
+    def message(self) -> str:
+        blamed = np.flatnonzero(self._marks == (RUNS_OFF if self.status == "diverged" else WITHOUT_EFFECT))
+        names = listed(map(self.inputs.parameters.layout.label, blamed[:8]), 8, blamed.size)
+        return MESSAGES[self.status].format(
+            names=names or "the parameters", iterations=self.iterations, gain=self._answer.decrement / 2
+        )
+
+    @property
+    def at_bound(self) -> list[int]:
+        given = self.inputs.parameters
+        return np.flatnonzero(((self.x <= given.low) | (self.x >= given.high)) & ~given.fixed).tolist()
+
+    @property
+    def undetermined(self) -> list[int]:
+        return np.flatnonzero(self._marks).tolist()
+
+    @property
+    def information(self) -> np.ndarray | None:
+        matrix = self._answer.matrix
+        return matrix and symmetric(np.frombuffer(matrix).reshape(self.x.size, -1))
+
+    @property
+    def information_kind(self) -> str | None:
+        return self._answer.matrix and list(PASSES)[self._answer.metric]
+
+    @property
+    def factor(self) -> np.ndarray | None:
+        root = self._answer.root
+        return root and np.frombuffer(root).reshape(self.x.size + 1, -1)[:-1, :-1]
+
+    @property
+    def _marks(self) -> np.ndarray:
+        return np.frombuffer(self._answer.marks, np.uint8)
+
+
+class ShortcutOutcome(Outcome):
+    """Of a solve whose inputs compiled code checked. Their record is made when it is first needed."""
+
+    trace = None
+
+    def __init__(self, attempt: tuple[Any, ...], method: str, signature: Signature) -> None:
+        self._answer, self._columns, self._request = attempt
+        self.method, self._signature = method, signature
+
+    @cached_property
+    def inputs(self) -> Inputs:  # type: ignore[override]
+        vectors, fixed = self._request
+        start, low, high = np.frombuffer(vectors).reshape(3, -1)[:, : len(fixed)].copy()
+        lengths = [np.size(column) for column in self._columns]
+        rows = [max((lengths[k] for k in term.columns), default=1) for term in self._signature.terms]
+        inputs = trusted_inputs(self._signature, start, self._columns, rows)
+        parameters = replace(inputs.parameters, low=low, high=high, fixed=np.frombuffer(fixed, bool).copy())
+        return Inputs(parameters, inputs.data)

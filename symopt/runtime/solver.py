@@ -1,0 +1,246 @@
+"""Solving with compiled kernels and the compiled core. Nothing here needs the model's formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConvergenceError, DataError, ModelError
+from .arrays import listed
+from .evaluation import Evaluation
+from .gate import Inputs, Layout, check_inputs
+from .host import Host
+from .observer import Observer, State
+from .options import check_eta, check_max_iter, check_max_time, check_threads, check_tol
+from .outcome import Outcome, ShortcutOutcome
+from .parameters import check_bounds
+from .plan import Plan, Recipe, choose, make_plan, require_enough_terms
+from .result import Result
+from .signature import Kernels
+from .status import CONVERGED, MESSAGES, NOT_FINITE
+
+LAYOUTS_KEPT = 8
+LARGEST_IDLE = 2**20
+"""A workspace is kept for the next solve if its metric has at most this many entries."""
+
+
+class CompiledSolver:
+    """Minimises one problem by one method. Threads may share it."""
+
+    def __init__(
+        self, kernels: Kernels, core: Callable[[], ModuleType], recipes: Mapping[str, Recipe]
+    ) -> None:
+        """Given several recipes, it chooses among them as "auto" does. `core` loads the core."""
+        self.kernels, self.signature = kernels, kernels.signature
+        self._core, self._recipes = core, recipes
+        self._plans: dict[Layout, tuple[Plan, list[Any]]] = {}
+        self._evaluations: dict[tuple[Layout, bool], Evaluation] = {}
+        self._shortcut: Any = None
+        self._shortcut_method = ""
+
+    def solve(
+        self,
+        start: Any,
+        data: Any = None,
+        *,
+        bounds: Any = None,
+        fixed: Any = (),
+        missing: str = "raise",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        threads: int | None = None,
+        callback: Callable[[State], Any] | None = None,
+        trace: bool = False,
+        progress: bool | None = None,
+        strict: bool = True,
+    ) -> Result:
+        """Minimise f from `start`. Unless `strict` is false, a solve that does not converge raises.
+
+        `bounds` maps parameters to (low, high), with None for open. `fixed` lists parameters held at their
+        start. `missing="omit"` drops rows with NaN. `callback` gets a `State` after each iteration, and
+        stops the solve by returning True.
+        """
+        if self._shortcut and missing == "raise" and max_time is callback is None and not (trace or progress):
+            attempt = self._shortcut.attempt(
+                start,
+                data,
+                bounds,
+                fixed,
+                -1.0 if tol is None else check_tol(tol),
+                -1 if max_iter is None else check_max_iter(max_iter),
+                0 if threads is None else check_threads(threads),
+            )
+            if attempt:
+                outcome = ShortcutOutcome(attempt, self._shortcut_method, self.signature)
+                if attempt[0].status == CONVERGED:
+                    return Result(self, outcome)
+                return self._conclude(outcome, strict)
+        inputs = check_inputs(self.signature, start, data, bounds=bounds, fixed=fixed, missing=missing)
+        return self.run(
+            inputs,
+            tol=tol,
+            max_iter=max_iter,
+            max_time=max_time,
+            threads=threads,
+            callback=callback,
+            trace=trace,
+            progress=progress,
+            strict=strict,
+        )
+
+    def run(
+        self,
+        inputs: Inputs,
+        *,
+        tol: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        threads: int | None = None,
+        callback: Callable[[State], Any] | None = None,
+        trace: bool = False,
+        progress: bool | None = None,
+        strict: bool = True,
+    ) -> Result:
+        """`solve` on inputs that have passed the gate."""
+        limits = check_tol(tol), check_max_iter(max_iter), check_max_time(max_time), check_threads(threads)
+        if callback is not None and not callable(callback):
+            raise DataError(f"callback must be a function of the state, not a {type(callback).__name__}.")
+        layout = inputs.parameters.layout
+        plan = self.plan(layout)
+        self._require_applicable(plan, inputs)
+        self.kernels.prepare(plan.passes)
+        with (
+            self._workspace(layout) as workspace,
+            _bar(plan.recipe.name) if progress else nullcontext() as bar,
+        ):
+            observer = Observer(layout, callback, trace, bar) if callback or trace or progress else None
+            answer = workspace.solve(inputs, *limits, observer)
+        if self._shortcut is None:
+            self._open_shortcut(plan)
+        return self._conclude(
+            Outcome(answer, plan.recipe.name, inputs, observer and observer.trace()), strict
+        )
+
+    def step(self, state: Any, data: Any = None, eta: float | None = None) -> State:
+        """One bare textbook step from a start or an earlier `State`.
+
+        A given `eta` is used as it is. None means the method's own rate or line search, or else 1.
+        """
+        rate, earlier = check_eta(eta), state if isinstance(state, State) else None
+        inputs = check_inputs(self.signature, earlier.params if earlier else state, data)
+        layout = inputs.parameters.layout
+        plan = self.plan(layout)
+        self._require_applicable(plan, inputs)
+        self.kernels.prepare(plan.step_passes)
+        method = repr(plan.recipe)
+        with self._workspace(layout) as workspace:
+            memory = earlier.memory if earlier and earlier.method == method else None
+            status, x, memory = workspace.step(inputs, memory, rate)
+        if status == NOT_FINITE:
+            raise DataError(self.explain_non_finite(inputs))
+        return State(x, layout, earlier.iteration + 1 if earlier else 1, memory=memory, method=method)
+
+    def evaluation(self, layout: Layout, blocks: bool = False) -> Evaluation:
+        """Single passes for parameters of this layout."""
+        evaluation = self._evaluations.get((layout, blocks))
+        if evaluation is None:
+            evaluation = Evaluation(self._core(), self.kernels, layout, blocks=blocks)
+            _remember(self._evaluations, (layout, blocks), evaluation)
+        return evaluation
+
+    def evaluate(self, inputs: Inputs, x: Any, name: str, *, blocks: bool = False) -> tuple[float, Any, Any]:
+        """f, g and the metric of a pass, on checked inputs."""
+        evaluation = self.evaluation(inputs.parameters.layout, blocks)
+        return evaluation.sums(name, inputs.data, np.ascontiguousarray(x, float))
+
+    def factor(self, inputs: Inputs, x: Any) -> np.ndarray | None:
+        """The triangle R whose RᵀR is the natural metric, if the model has whitened rows."""
+        if not self.kernels.offers("whitened"):
+            return None
+        return self.evaluation(inputs.parameters.layout).factor(inputs.data, np.ascontiguousarray(x, float))
+
+    def rows(self, inputs: Inputs, x: Any, name: str) -> np.ndarray:
+        """The "residuals" or their "jacobian", on checked inputs."""
+        x = np.ascontiguousarray(x, float)
+        rows = self.evaluation(inputs.parameters.layout).run(name, inputs.data, x)
+        return rows.reshape(-1, x.size) if name == "jacobian" else rows
+
+    def plan(self, layout: Layout) -> Plan:
+        """How parameters of this layout are solved for."""
+        return self._planned(layout)[0]
+
+    def explain_non_finite(self, inputs: Inputs) -> str:
+        return MESSAGES["not_finite"]
+
+    def _planned(self, layout: Layout) -> tuple[Plan, list[Any]]:
+        """The plan, and its idle workspaces."""
+        planned = self._plans.get(layout)
+        if planned is None:
+            name = choose(self.kernels, layout) if len(self._recipes) > 1 else next(iter(self._recipes))
+            planned = make_plan(self.kernels, self._recipes[name], layout), []
+            _remember(self._plans, layout, planned)
+        return planned
+
+    @contextmanager
+    def _workspace(self, layout: Layout) -> Iterator[Any]:
+        plan, idle = self._planned(layout)
+        try:
+            workspace = idle.pop()
+        except IndexError:
+            workspace = self._core().Workspace(Host(self.kernels), plan)
+        yield workspace
+        if layout.size * (plan.structure.width if plan.stores_metric else 8) <= LARGEST_IDLE:
+            idle.append(workspace)
+
+    def _require_applicable(self, plan: Plan, inputs: Inputs) -> None:
+        signature, given = self.signature, inputs.parameters
+        if stuck := [k for k in signature.jumps if not given.fixed[given.layout.span(k)].all()]:
+            names = listed(signature.params[k].name for k in stuck)
+            raise ModelError(
+                f"f depends on {names} only through a jump, so no gradient can move it. Smooth the jump, "
+                "as with so.sigmoid((x - c)/width), or list the parameter in fixed= and scan its values."
+            )
+        if plan.recipe.metric == "outer_product":
+            terms = sum(n * term.pieces for n, term in zip(inputs.data.rows, signature.terms, strict=True))
+            require_enough_terms(plan.recipe, terms, int((~given.fixed).sum()))
+
+    def _open_shortcut(self, plan: Plan) -> None:
+        signature = self.signature
+        scalars = not any(v.shape or v.rank or v.is_complex for v in signature.params + signature.data)
+        checked_elsewhere = (
+            signature.jumps
+            or plan.recipe.metric == "outer_product"
+            or any("nonzero" in v.assumptions and v.low < 0 < v.high for v in signature.params)
+        )
+        if signature.plain and scalars and not checked_elsewhere:
+            self._shortcut_method = plan.recipe.name
+            self._shortcut = self._core().Shortcut(
+                Host(self.kernels), plan, *check_bounds(signature, plan.layout, None)
+            )
+        else:
+            self._shortcut = False
+
+    def _conclude(self, outcome: Outcome, strict: bool) -> Result:
+        if outcome.status == "not_finite":
+            raise DataError(self.explain_non_finite(outcome.inputs))
+        result = Result(self, outcome)
+        if strict and not outcome.converged:
+            raise ConvergenceError(f"{outcome.method} did not converge. {outcome.message}", result)
+        return result
+
+
+def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(memory) >= LAYOUTS_KEPT:
+        memory.clear()
+    memory[key] = value
+
+
+def _bar(name: str) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(desc=name)

@@ -1,0 +1,54 @@
+"""A problem and a method, compiled."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .codegen import core
+from .methods import Method, Metric, as_method
+from .model import Model
+from .runtime.gate import Inputs
+from .runtime.parameters import layout_of
+from .runtime.plan import Recipe
+from .runtime.solver import CompiledSolver
+
+if TYPE_CHECKING:
+    from .problems import Problem
+
+AUTO_CHOICES = ("lm", "newton", "lbfgs")
+
+
+class Solver(CompiledSolver):
+    """Minimises `problem` by `method`. Code is generated and compiled when it is first needed."""
+
+    def __init__(self, problem: Problem, method: str | Method = "auto") -> None:
+        automatic = isinstance(method, str) and method == "auto"
+        choices = [as_method(choice) for choice in (AUTO_CHOICES if automatic else [method])]
+        self.problem, self.method = problem, "auto" if automatic else choices[0]
+        if not automatic and choices[0].metric == "natural":
+            problem.require_prediction(f'the method "{choices[0].name}"', '"newton" or "bfgs"')
+        self.model = Model(problem, metric=method) if isinstance(method, Metric) else problem.model
+        self.recipes = {choice.name: _recipe(choice) for choice in choices}
+        super().__init__(self.model, core.load, self.recipes)
+
+    @property
+    def source(self) -> str:
+        """One Cython module: the model's kernels, and the core with this method alone."""
+        signature = self.signature
+        plan = self.plan(layout_of(signature, [(1,) * v.rank or v.shape for v in signature.params]))
+        return self.model.source(plan.passes) + "\n\n" + core.source([plan.recipe.template], alone=False)
+
+    def explain_non_finite(self, inputs: Inputs) -> str:
+        from .inference.diagnosis import explain_non_finite
+
+        return explain_non_finite(self.problem, inputs, inputs.parameters.x)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solver, (self.problem, self.method)
+
+    def __repr__(self) -> str:
+        return f"Solver({self.problem!r}, {self.method!r})"
+
+
+def _recipe(method: Method) -> Recipe:
+    return Recipe(method.name, method.template, method.metric, tuple(method.options().values()))

@@ -1,0 +1,286 @@
+# Whether a stationary point is a minimum that the data determine. Each check gives 0 if it finds nothing,
+# MOVED if it found a lower point and went there, or the status with which the solve fails.
+
+cdef enum:
+    MOVED = -1
+    LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
+    LONG_STREAK = 8
+
+cdef enum Shape:  # Of f on both sides of a point
+    BOWL, FLAT, SLOPE, LOWER
+
+
+cdef double rise_along(Solve* s, double length, const double* v) noexcept nogil:
+    """How much higher f is there. Infinite beyond a bound, or where f is not finite."""
+    if not place_trial(s, min(length, first_bound(s, v)), v):
+        return INFINITY
+    evaluate_trial(s)
+    return s.trial.f - s.here.f
+
+
+cdef int leap(Solve* s) noexcept nogil:
+    """Go to a trial that no model of f predicted."""
+    s.last_decrement = s.radius = 0
+    clear(s.last_step, s.d)
+    move(s)
+    return MOVED
+
+
+cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcept nogil:
+    """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
+    cdef int side, flat = 0
+    cdef double rise
+    for side in range(2):
+        rise = rise_along(s, length, v)
+        if rise < -level:
+            return LOWER
+        # A bound that is reached at once says nothing of what lies beyond.
+        flat += rise <= level and (not s.clipped or first_bound(s, v) > 0.01 * length)
+        set_multiple(v, -1, v, s.d)
+    return BOWL if flat == 0 else SLOPE if flat == 1 else FLAT
+
+
+cdef void mark_along(Solve* s, const double* v, Mark mark) noexcept nogil:
+    """Mark the parameters that take part in a direction."""
+    cdef Py_ssize_t j
+    cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
+    for j in range(s.d):
+        if fabs(v[j]) * s.system.scale[j] > least or (mark != UNDETERMINED and fabs(v[j]) > 0.1 * size_of(s, j)):
+            s.marks[j] = mark
+
+
+cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
+    """Look far along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
+
+    Where f is flat on one side and rises on the other, it has only been approaching a limit.
+    """
+    cdef Py_ssize_t j
+    cdef double relative = 0, predicted = 0, level = 16 * s.noise + 1e-12 * s.reference, length
+    cdef Shape shape
+    for j in range(s.d):
+        if v[j]:
+            relative = max(relative, fabs(v[j]) / max(size_of(s, j), fabs(v[j]) * 1e-30))
+    if not 0 < relative < INFINITY:
+        return 0
+    set_multiple(v, 0.9 / relative, v, s.d)
+    shape = shape_along(s, v, 1, level)
+    if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
+        predicted = -model_decrease(&s.system, v) - inner(s.here.g, v, s.d)
+        length = sqrt(1e4 * level / predicted)
+        if 1 < length < INFINITY and (shape == FLAT or length < 1e4):
+            shape = shape_along(s, v, length, 1e2 * level)
+    if shape == LOWER:
+        return leap(s)
+    if shape == SLOPE:
+        mark_along(s, v, RUNS_OFF)
+        return DIVERGED
+    if shape == FLAT and curved:
+        mark_along(s, v, UNDETERMINED)
+    return 0
+
+
+cdef int check_steps(Solve* s) noexcept nogil:
+    """A small decrement is not enough: each parameter's step must be small too, or be dying away."""
+    cdef Py_ssize_t j
+    cdef double step, small = max(s.tol, 1e-6)
+    cdef bint suspect = False
+    for j in range(s.d):
+        step = fabs(s.direction[j])
+        s.probe[j] = 0
+        if step > small * size_of(s, j) and step > 0.1 * fabs(s.last_step[j]):
+            s.probe[j], suspect = s.direction[j], True
+    return probe(s, s.probe, True) if suspect else 0
+
+
+cdef int check_faint(Solve* s) noexcept nogil:
+    """Look at the parameters that f hardly depends on, since rounding may have hidden their slopes."""
+    cdef Py_ssize_t j, turn
+    cdef double faint = 1e-10 * s.reference
+    cdef bint suspect
+    cdef int verdict = 0
+    if not s.squares and s.here.magnitude < 1e-10 * (s.first_value - s.here.f):
+        faint = INFINITY  # f itself has faded away.
+    for turn in range(2):  # Along the way that was travelled, then away from zero
+        suspect = False
+        for j in range(s.d):
+            s.probe[j] = 0
+            if s.system.unit[j] and not s.marks[j] and (s.system.scale[j] * size_of(s, j)) ** 2 < faint:
+                s.probe[j], suspect = s.here.x[j] - (0 if turn else s.start[j]), True
+        verdict = probe(s, s.probe, True) if suspect else 0
+        if verdict or not suspect:
+            break
+    return verdict
+
+
+cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
+    """Name the redundant parameters, unless the curvature vanished because they ran off."""
+    cdef Py_ssize_t j, turn
+    cdef int verdict
+    if s.system.least > s.system.cutoff:
+        return 0
+    for j in range(s.d):
+        s.probe[j] = scattered(j) * s.system.unit[j]
+    if not null_part(&s.system, s.probe):
+        return 0
+    mark_along(s, s.probe, UNDETERMINED)
+    if exact:
+        return 0
+    for j in range(s.d):
+        if s.marks[j] and s.streak[j] >= LONG_STREAK and fabs(s.here.x[j]) > 1e6 * fabs(s.start[j]):
+            s.marks[j] = RUNS_OFF
+            return DIVERGED
+    for turn in range(2):
+        for j in range(s.d):
+            s.probe[j] = s.here.x[j] - (0 if turn else s.start[j])
+        null_part(&s.system, s.probe)
+        for j in range(s.d):
+            if not s.marks[j]:
+                s.probe[j] = 0
+        if verdict := probe(s, s.probe, False):
+            return verdict
+    return 0
+
+
+cdef bint is_dead(Solve* s, Py_ssize_t j) noexcept nogil:
+    return s.system.scale[j] == 0 and not s.fixed[j] and not s.marks[j]
+
+
+cdef void excuse_by_held(Solve* s) noexcept nogil:
+    """A parameter may lack effect only because another is held, as a rate does whose amplitude is zero."""
+    cdef Py_ssize_t j
+    for j in range(s.d):
+        s.probe[j] = 0
+        if s.held[j] and s.system.scale[j] and (s.here.x[j] == 0 or not s.fixed[j]):
+            s.probe[j] = copysign(1e-3 * sqrt(s.here.magnitude or 1) / s.system.scale[j], s.here.g[j])
+        s.trial.x[j] = s.here.x[j] + s.probe[j]
+    if evaluate_trial(s):
+        for j in range(s.d):
+            if is_dead(s, j) and s.trial.g[j]:
+                s.marks[j] = UNDETERMINED
+
+
+cdef void excuse_unused_entries(Solve* s) noexcept nogil:
+    """An array may have entries that no row reads."""
+    cdef const Py_ssize_t* offset = s.evaluator.offset
+    cdef Py_ssize_t j, k, alive
+    cdef bint found = False
+    clear(s.probe, s.d)
+    for k in range(s.evaluator.variables):
+        alive = 0
+        for j in range(offset[k], offset[k + 1]):
+            alive += s.system.scale[j] != 0
+        for j in range(offset[k], offset[k + 1]):
+            if alive and is_dead(s, j):
+                s.probe[j], found = fabs(scattered(j)) * (s.here.x[j] or 1), True
+    if found and shape_along(s, s.probe, 1e3, s.noise) == FLAT and shape_along(s, s.probe, 0.9, s.noise) == FLAT:
+        for j in range(s.d):
+            if s.probe[j]:
+                s.marks[j] = UNDETERMINED
+
+
+cdef int check_dead(Solve* s, bint exact) noexcept nogil:
+    """A parameter to which f does not respond at all has not been fitted."""
+    cdef Py_ssize_t j, dead = 0
+    cdef int verdict = 0
+    for j in range(s.d):
+        dead += is_dead(s, j)
+    if dead and not exact:
+        if s.constrained:
+            excuse_by_held(s)
+        excuse_unused_entries(s)
+    for j in range(s.d if dead else 0):
+        if is_dead(s, j):
+            if exact:
+                s.marks[j] = UNDETERMINED
+                continue
+            # It may sit where its effect is of higher order, as x does in x⁴ at zero.
+            clear(s.probe, s.d)
+            s.probe[j] = 0.5 * (size_of(s, j) or 1)
+            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL:
+                s.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
+    return verdict
+
+
+cdef bint may_be_saddle(Solve* s) noexcept nogil:
+    """Whether the exact Hessian is worth its cost.
+
+    Saddles repel the natural metric's steps, so these reach one only along a line of symmetry: some
+    parameter stays where it began, or two move alike.
+    """
+    cdef Py_ssize_t i, j
+    cdef double travel
+    cdef System* m = &s.system
+    if s.linear or m.matrix_free:
+        return False
+    if s.iterations > LONG_SOLVE or s.iterations < 2 or m.least < DOUBTFUL_PIVOT or s.pieces <= 2 * s.d:
+        return True
+    for i in range(s.d):
+        if s.held[i]:
+            continue
+        travel = fabs(s.here.x[i] - s.start[i])
+        if (travel * m.scale[i]) ** 2 <= 1e-12 * s.reference:
+            return True
+        for j in range(i if s.d <= 200 else 0):
+            if fabs(fabs(s.here.x[j] - s.start[j]) - travel) <= 1e-8 * travel:
+                return True
+    return False
+
+
+cdef int check_curvature(Solve* s) noexcept nogil:
+    """Leave along a direction of negative curvature, if the loaded Hessian has one."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t j, attempt
+    cdef double length = INFINITY
+    cdef bint blocked = False
+    if m.matrix_free and not m.least < -1e-7:
+        for j in range(s.d):
+            s.gradient[j] = scattered(j) * m.scale[j]
+        m.gradient_noise = 0
+        descend_iteratively(m, s.gradient, 0, NULL, Accuracy(1e-4, 0, INFINITY, min(2 * s.d, 50)), s.probe)
+    if not m.least < -1e-7:
+        return 0
+    least_direction(m, s.probe)
+    for j in range(s.d):
+        if s.probe[j]:
+            length = min(length, (size_of(s, j) or 1) / fabs(s.probe[j]))
+    length = max(length, sqrt(s.here.magnitude / -m.least))
+    for attempt in range(40):
+        for j in range(2):
+            if place_trial(s, -length if j else length, s.probe) and evaluate_trial(s):
+                if s.trial.f < s.here.f - s.noise:
+                    return leap(s)
+            blocked = s.clipped or (j and blocked)
+        length *= 0.25
+        if -m.least * length * length < s.noise:
+            break
+    return SADDLE if m.least < -1e-4 and not blocked and attempt > 2 else 0
+
+
+cdef int check_hessian(Solve* s) noexcept nogil:
+    """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
+    cdef int verdict
+    copy(s.spare.x, s.here.x, s.d)
+    if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
+        return 0
+    load_system(&s.system, &s.spare, HESSIAN, s.held)
+    factorise(&s.system, 0, NULL)
+    if s.system.least < 0 and is_doubtful(&s.system):
+        factorise_carefully(&s.system)
+    verdict = check_curvature(s)
+    if verdict != MOVED:
+        load_system(&s.system, &s.here, s.metric, s.held)
+    return verdict
+
+
+cdef int certify(Solve* s) noexcept nogil:
+    """CONVERGED, MOVED or a failure, at a point whose decrement is negligible."""
+    cdef bint exact = s.squares and s.here.f <= 100 * s.floor  # Nothing is lower than a perfect fit.
+    cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
+    cdef int verdict
+    memset(s.marks, UNMARKED, s.d)
+    verdict = check_null_space(s, exact)
+    if not exact:
+        verdict = verdict or check_steps(s) or check_faint(s)
+        if verdict == 0 and (s.metric == HESSIAN or suspect):
+            verdict = check_hessian(s) if suspect else check_curvature(s)
+    return verdict or check_dead(s, exact) or CONVERGED

@@ -1,0 +1,159 @@
+# A search along a direction, projected on the bounds, for a point that meets the strong Wolfe conditions.
+
+cdef double SUFFICIENT_DECREASE = 1e-4
+
+cdef struct Sample:
+    double length
+    double change   # Of f
+    double slope
+
+
+cdef double cubic_minimum(Sample a, Sample b) noexcept nogil:
+    """Of the cubic through two samples; NaN if it has none."""
+    cdef double mean = a.slope + b.slope - 3 * (a.change - b.change) / (a.length - b.length)
+    cdef double root = copysign(sqrt(mean * mean - a.slope * b.slope), b.length - a.length)
+    return b.length - (b.length - a.length) * (b.slope + root - mean) / (b.slope - a.slope + 2 * root)
+
+
+cdef double next_length(Sample before, Sample best, Sample beyond) noexcept nogil:
+    cdef double span = beyond.length - best.length, share, by_parabola
+    if beyond.length == INFINITY:
+        share = cubic_minimum(before, best) / best.length
+        return best.length * (min(max(share, 1.1), 100) if share > 1 else 4)
+    if not isfinite(beyond.change):
+        return best.length + (0.25 if best.length else 0.1) * span
+    share = (cubic_minimum(best, beyond) - best.length) / span
+    by_parabola = -0.5 * best.slope * span / (beyond.change - best.change - best.slope * span)
+    if beyond.change > best.change and not share <= by_parabola:  # A cubic overshoots at a steep wall.
+        share = 0.5 * (share + by_parabola) if share < 1 else by_parabola
+    return best.length + span * (min(max(share, 0.02), 0.9) if isfinite(share) else 0.5)
+
+
+cdef double trial_slope(Solve* s) noexcept nogil:
+    """Along the projected path."""
+    cdef double slope = 0
+    cdef Py_ssize_t j
+    if not s.clipped:
+        return inner(s.trial.g, s.direction, s.d)
+    for j in range(s.d):
+        if s.low[j] < s.trial.x[j] < s.high[j]:
+            slope += s.trial.g[j] * s.direction[j]
+    return slope
+
+
+cdef bint search_line(Solve* s, double slope, double flatness) noexcept nogil:
+    """Leave a lower point in `trial`, and its multiple of `direction` in `rate`. False if none was found."""
+    cdef Sample best = Sample(0, 0, slope), before = best, beyond = Sample(INFINITY, INFINITY, 0), sample
+    cdef double length = s.rate, bound = first_bound(s, s.direction), expected
+    cdef int attempt, refinements = 0
+    for attempt in range(100):
+        if not place_trial(s, length, s.direction):
+            if beyond.length < INFINITY:
+                break
+            length *= 100
+            continue
+        sample = Sample(length, INFINITY, 0)
+        expected = inner(s.here.g, s.step, s.d) if s.clipped else length * slope
+        if expected < 0 and evaluate_trial(s):
+            sample.change, sample.slope = -trial_decrease(s), trial_slope(s)
+        if s.evaluator.stop:
+            return False
+        if sample.change > SUFFICIENT_DECREASE * expected or sample.change >= best.change:
+            beyond = sample
+            if -length * slope < 1e-3 * s.floor:
+                break
+        else:
+            if fabs(sample.slope) <= -flatness * slope or (s.clipped and beyond.length < INFINITY):
+                s.rate, s.decrease = length, -sample.change
+                return True
+            if sample.slope * (beyond.length - length) > 0:
+                beyond = best
+            before, best = best, sample
+            s.trial, s.spare = s.spare, s.trial
+        refinements += best.length > 0 and beyond.length < INFINITY
+        if refinements > 8:
+            break
+        length = next_length(before, best, beyond)
+        if best.length == 0 and length < bound < beyond.length:  # Land on a bound rather than creep up to it.
+            length = bound
+    if best.length == 0:
+        return False
+    s.trial, s.spare = s.spare, s.trial
+    place_trial(s, best.length, s.direction)
+    s.rate, s.decrease = best.length, -best.change
+    return True
+
+
+cdef double steepest_rate(Solve* s) noexcept nogil:
+    """The rate to try along the gradient when nothing is known of the curvature."""
+    cdef double slope = sqrt(inner(s.gradient, s.gradient, s.d))
+    cdef double length = sqrt(inner(s.here.x, s.here.x, s.d)) or 1
+    return min(length, 2 * s.here.magnitude / slope or length) / slope
+
+
+cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
+    """The rate to try with a metric that is not on the scale of the Hessian, from the last step's curvature."""
+    cdef double curvature = gradient_change(s, s.probe) if s.iterations else 0
+    if curvature > 0:
+        multiply(&s.system, s.step, s.probe)
+        return fabs(inner(s.step, s.probe, s.d)) / curvature
+    return 1 if s.likelihood else s.here.magnitude / decrement or 1
+
+
+cdef double gradient_change(Solve* s, double* y) noexcept nogil:
+    """y, the change of the free parameters' gradient over the last move s. Gives sᵀy."""
+    cdef Py_ssize_t j
+    cdef const double* after = s.here.g
+    cdef const double* before = s.trial.g
+    for j in range(s.d):
+        y[j] = after[j] - before[j]
+    for j in range(s.d if s.constrained else 0):
+        if s.held[j]:
+            y[j] = 0
+    return inner(s.step, y, s.d)
+
+
+cdef double aim(Solve* s) noexcept nogil:
+    """Take the method's direction, less what the bounds forbid. Gives the slope along it."""
+    cdef Py_ssize_t j
+    hold_active(s)
+    copy(s.gradient, s.here.g, s.d)
+    if s.constrained:
+        for j in range(s.d):
+            if s.held[j]:
+                s.gradient[j] = 0
+    s.method.direction(s)
+    if s.constrained:
+        for j in range(s.d):
+            if s.held[j] or leaves_bounds(s, j, s.direction[j]):
+                s.direction[j] = 0
+    return inner(s.gradient, s.direction, s.d)
+
+
+cdef int approach(Solve* s) noexcept nogil:
+    """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
+    cdef double slope, negligible
+    cdef bint found
+    while s.iterations < s.max_iter:
+        gauge(s, 0)
+        negligible = s.tol * s.tol * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
+        slope = aim(s)
+        if isfinite(s.method.fixed_rate):
+            if not place_trial(s, s.method.fixed_rate, s.direction):
+                return 0
+            if not evaluate_trial(s):
+                return UNSTABLE
+            found, s.decrease = True, -inner(s.here.g, s.step, s.d)
+        else:
+            found = slope < 0 and 0 < s.rate < INFINITY and search_line(s, slope, s.method.flatness)
+        if found:
+            move(s)
+            if s.method.remember != NULL:
+                s.method.remember(s)
+            if s.decrease <= negligible:
+                return 0
+        elif s.method.memory and s.memory[0] and not s.evaluator.stop:
+            s.memory[0] = 0
+        else:
+            return 0
+    return MAX_ITER

@@ -1,0 +1,286 @@
+# The solve: a method's own approach, if it has one, then Newton or Gauss-Newton steps until a minimum is
+# certified.
+
+cdef struct Progress:
+    int idle                # Steps in a row that lowered neither f nor the decrement
+    int slow                # Steps in a row that converged only linearly
+    int patience            # How many of those call for the Hessian
+    int polishing           # Steps in the Hessian that are left before the natural metric returns
+    int remedies            # Those tried since f last fell
+
+
+cdef void find_newton_step(Solve* s) noexcept nogil:
+    cdef System* m = &s.system
+    cdef double forcing = 0.1, radius = s.radius if s.method.trusts and s.metric == NATURAL else INFINITY
+    if m.matrix_free:
+        if s.last_decrement:
+            forcing = min(forcing, max(sqrt(sqrt(s.last_decrement / (s.first_value - s.here.f or 1))), 1e-4))
+        s.decrement = descend_iteratively(
+            m, s.here.g, 0, s.weight,
+            Accuracy(forcing, 1e4 * s.tol * s.tol * s.reference + s.noise, radius, 4 * s.d + 20), s.direction,
+        )
+        return
+    factorise(m, 0, NULL)
+    s.decrement = descend(m, s.direction)
+    # A step that will be damped anyway need not be accurate.
+    if is_doubtful(m) and (
+        s.careful or s.decrement <= 1e-6 * s.reference + s.noise
+        or not weighted_norm(s.weight, s.direction, s.d) > 1.1 * radius
+    ):
+        factorise_carefully(m)
+        s.decrement = descend(m, s.direction)
+
+
+cdef void assess(Solve* s) noexcept nogil:
+    """Find the undamped step within the active set, and its decrement."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t j
+    cdef double extent = 0
+    cdef bint again = True
+    hold_active(s)
+    load_system(m, &s.here, s.metric, s.held)
+    for j in range(s.d):  # The start keeps the floor above zero where both x and f tend to zero.
+        extent += (m.scale[j] * max(fabs(s.here.x[j]), 1e-4 * fabs(s.start[j]))) ** 2
+    gauge(s, sqrt(extent))
+    if s.method.trusts and s.metric == NATURAL:
+        update_weights(s)
+    while again:
+        find_newton_step(s)
+        again = False
+        for j in range(s.d if s.constrained else 0):
+            if m.unit[j] and leaves_bounds(s, j, s.direction[j]):
+                s.held[j], m.unit[j], again = True, 0, True
+
+
+cdef inline bint is_stationary(Solve* s) noexcept nogil:
+    # The last step is still to be taken, and will shrink the distance as the one before did.
+    cdef double contraction = min(max(s.decrement / s.last_decrement, 1e-4), 1) if s.last_decrement else 1
+    if s.system.truncated:
+        return False
+    return s.decrement * contraction <= s.tol * s.tol * s.reference or s.decrement <= s.floor
+
+
+cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
+    """The test for a point from which no step leads lower."""
+    cdef Py_ssize_t j
+    if s.system.truncated:
+        return False
+    if s.decrement <= max(1e-12 * s.reference, 100 * s.floor, min(s.noise, 2e-5 * s.here.magnitude)):
+        return True
+    for j in range(s.d):
+        if not fabs(s.direction[j]) <= 1e-10 * fabs(s.here.x[j]):
+            return False
+    return True
+
+
+cdef bint find_lower_point(Solve* s) noexcept nogil:
+    if s.decrement <= s.noise and place_trial(s, 1, s.direction):  # f cannot judge this step, but g will.
+        if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
+            s.rate, s.decrease = 1, 0
+            return True
+    if s.method.trusts and s.metric == NATURAL:
+        return trust_region_step(s)
+    s.rate = 1
+    return s.decrement > 0 and search_line(s, -s.decrement, 0.9)
+
+
+cdef bint follow_streaks(Solve* s) noexcept nogil:
+    """Count the steps that do not die away. True once a likelihood has faded to nothing along them."""
+    cdef Py_ssize_t j
+    cdef bint running = False
+    for j in range(s.d):
+        if s.step[j] * s.last_step[j] > 0.7 * s.last_step[j] * s.last_step[j]:
+            s.streak[j] += s.streak[j] < 100
+        else:
+            s.streak[j] -= (s.streak[j] + 3) >> 2
+        running |= s.streak[j] >= LONG_STREAK
+        s.last_step[j] = s.step[j]
+    return running and s.likelihood and s.here.magnitude < 1e-12
+
+
+cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
+    """Large residuals or a robust loss slow the natural metric down near the minimum, but not the Hessian."""
+    if s.metric != s.first_metric:
+        progress.polishing -= 1
+        if progress.polishing <= 0:
+            use_metric(s, s.first_metric)
+    elif s.metric == NATURAL:
+        if 0.2 * last_decrease < s.decrease < 1e-4 * s.reference:
+            progress.slow += 1
+        else:
+            progress.slow = 0
+        if progress.slow >= progress.patience:
+            progress.slow, progress.patience, progress.polishing = 0, 4 * progress.patience, 8
+            use_metric(s, HESSIAN)
+
+
+cdef void measure_noise(Solve* s) noexcept nogil:
+    """Find f's rounding error from its fourth differences, since a formula may cancel digits unseen."""
+    cdef double values[8]
+    cdef double largest = 0
+    cdef Py_ssize_t j, k
+    for j in range(s.d):
+        if fabs(s.direction[j]) > 1e-3 * size_of(s, j):
+            return
+    for k in range(8):
+        place_trial(s, (k + 1) / 64.0, s.direction)
+        if not evaluate_trial(s):
+            return
+        values[k] = s.trial.f - s.here.f
+    for k in range(4):
+        largest = max(
+            largest, fabs(values[k] + values[k + 4] - 4 * (values[k + 1] + values[k + 3]) + 6 * values[k + 2])
+        )
+    s.hidden_noise = max(s.hidden_noise, largest)
+
+
+cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
+    """Try the next way out of a point from which no step led lower. Gives 0 while there is hope."""
+    progress.remedies += 1
+    progress.idle = 0
+    s.radius = s.last_decrement = 0
+    clear(s.weight, s.d)
+    if progress.remedies == 1:
+        s.careful = True
+        measure_noise(s)
+    elif progress.remedies == 2 and s.predicts:
+        progress.polishing = 50
+        use_metric(s, NATURAL if s.metric == HESSIAN else HESSIAN)
+    elif progress.remedies > 5 or s.metric != HESSIAN or check_curvature(s) != MOVED:
+        return STALLED
+    return 0
+
+
+cdef void take_last_step(Solve* s) noexcept nogil:
+    """The step in hand is free accuracy. It needs no pass unless it changes f noticeably."""
+    if s.iterations >= s.max_iter or not place_trial(s, 1, s.direction):
+        return
+    if s.decrement <= 1e-11 * s.reference and not s.clipped and is_short(s):
+        copy(s.here.x, s.trial.x, s.d)
+        s.here.f -= 0.5 * s.decrement
+        s.iterations += 1
+        report(s)
+    elif evaluate_trial(s) and s.trial.f <= s.here.f:
+        move(s)
+
+
+cdef inline bint is_short(Solve* s) noexcept nogil:
+    """Whether the step is too short for the metric to change along it, or for f to leave its domain."""
+    return weighted_norm(s.system.scale, s.step, s.d) <= 1e-4 * sqrt(s.reference)
+
+
+cdef int converge(Solve* s) noexcept nogil:
+    cdef Progress progress = Progress(0, 0, 4, 0, 0)
+    cdef double last_decrease, previous = INFINITY
+    cdef bint stalled = False
+    cdef int status
+    while not s.evaluator.stop:
+        assess(s)
+        progress.idle = progress.idle + 1 if s.decrease <= s.noise and s.decrement > 0.9 * previous else 0
+        previous = s.decrement
+        stalled |= progress.idle > (1 if s.decrement <= s.noise else 5)
+        if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
+            status = certify(s)
+            if status == CONVERGED:
+                take_last_step(s)
+            if status != MOVED:
+                return status
+            if s.iterations >= s.max_iter:
+                return MAX_ITER
+            stalled, previous = False, INFINITY
+        elif stalled:
+            if status := remedy_stall(s, &progress):
+                return status
+            stalled, previous = False, INFINITY
+        elif s.iterations >= s.max_iter:
+            return MAX_ITER
+        else:
+            last_decrease = s.decrease
+            stalled = not find_lower_point(s)
+            if not stalled:
+                s.last_decrement = s.decrement if s.rate == 1 and not s.clipped else 0
+                if s.decrease > 1e-6 * s.reference + 100 * s.noise:
+                    progress.remedies = 0
+                move(s)
+                if follow_streaks(s):
+                    return DIVERGED
+                choose_metric(s, &progress, last_decrease)
+    return s.evaluator.stop
+
+
+cdef int name_runaways(Solve* s, int status) noexcept nogil:
+    """A solve that failed while parameters were growing without limit has diverged."""
+    cdef Py_ssize_t j
+    cdef bint marked = False
+    for j in range(s.d):
+        marked |= s.marks[j] == RUNS_OFF
+    if marked or not (status == STALLED or status == DIVERGED or status == MAX_ITER or status == NO_EFFECT):
+        return status
+    for j in range(s.d):
+        if (s.streak[j] >= LONG_STREAK and status == DIVERGED) or fabs(s.here.x[j]) > 1e30 * (fabs(s.start[j]) or 1):
+            s.marks[j], marked = RUNS_OFF, True
+    return DIVERGED if marked else status
+
+
+cdef bint begin(Solve* s, int name) noexcept nogil:
+    """Forget any earlier solve, and evaluate the start."""
+    cdef Py_ssize_t j
+    s.decrease = s.last_decrement = s.hidden_noise = s.radius = s.damping = s.pieces = 0
+    s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
+    for j in range(s.d):
+        s.here.x[j], s.last_step[j], s.weight[j] = s.start[j], 0, 0
+        s.held[j] = s.streak[j] = s.marks[j] = 0
+        s.constrained |= s.fixed[j] != 0 or s.low[j] > -INFINITY or s.high[j] < INFINITY
+    for j in range(s.evaluator.terms):
+        s.pieces += s.evaluator.term[j].rows * s.evaluator.term[j].pieces
+    if not evaluate_point(s.evaluator, name, &s.here):
+        return False
+    s.first_value = s.here.f
+    gauge(s, 0)
+    return True
+
+
+cdef int attempt_solve(Solve* s) noexcept nogil:
+    cdef int status = 0
+    if not begin(s, s.method_pass):
+        return NOT_FINITE
+    report(s)
+    if s.method.direction != NULL:
+        s.memory[0] = 0
+        status = approach(s)
+    if status == 0:
+        status = converge(s) if use_metric(s, s.first_metric) else STALLED
+    return name_runaways(s, status)
+
+
+cdef int run_solve(Solve* s) noexcept nogil:
+    """Minimise from `start`, within `low`, `high` and `fixed`. The answer is `here`. Gives the status."""
+    cdef int status
+    s.iterations = s.evaluator.evaluations = 0
+    s.system.signed, s.boldness = False, 1
+    status = attempt_solve(s)
+    return s.evaluator.stop or status
+
+
+cdef int run_step(Solve* s, double eta) noexcept nogil:
+    """One bare step from `start` to `here`, with the memory in place. Gives 0 or a status."""
+    cdef double slope
+    s.iterations, s.system.signed = 0, True
+    if not begin(s, s.method_pass):
+        return s.evaluator.stop or NOT_FINITE
+    if s.method.direction != NULL:
+        slope = aim(s)
+    else:
+        s.method.textbook(s)
+    if not isfinite(eta):
+        eta = s.method.fixed_rate
+    if isfinite(eta) or not s.method.searches:
+        place_trial(s, eta if isfinite(eta) else 1, s.direction)
+        if s.method.remember != NULL:
+            evaluate_trial(s)
+    elif not (slope < 0 and search_line(s, slope, s.method.flatness)):
+        return s.evaluator.stop
+    move(s)
+    if s.method.remember != NULL and s.here.f < INFINITY:
+        s.method.remember(s)
+    return s.evaluator.stop

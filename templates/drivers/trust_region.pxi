@@ -1,0 +1,104 @@
+# Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
+
+cdef void update_weights(Solve* s) noexcept nogil:
+    """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
+    cdef Py_ssize_t j
+    for j in range(s.d):
+        s.weight[j] = 1 if s.method.unscaled else max(s.weight[j], s.system.scale[j])
+    if s.radius == 0:
+        for j in range(s.d):
+            s.probe[j] = s.here.x[j] if s.system.unit[j] else 0
+        s.radius = s.boldness * (weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1)
+        if s.linear:
+            s.radius = INFINITY
+
+
+cdef void damp(Solve* s, double* step) noexcept nogil:
+    """The damped step whose length is about the radius, by Newton's method on the reciprocal length."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t j, attempt
+    cdef double low = 0, high = 0, length, damping = s.damping
+    for j in range(s.d):
+        if m.unit[j]:
+            high += (s.here.g[j] / s.weight[j]) ** 2
+    high = sqrt(high) / s.radius
+    for attempt in range(30):
+        if not low < damping < high:
+            damping = max(1e-3 * high, sqrt(low) * sqrt(high))
+        factorise(m, damping, s.weight)
+        if m.least < 1e-12 and is_doubtful(m) and not m.rooted and take_root(m):
+            factorise(m, damping, s.weight)
+        descend(m, step)
+        length = weighted_norm(s.weight, step, s.d)
+        if m.least < 0 and attempt < 20:
+            low, high, damping = damping, max(high, 100 * damping), 10 * damping
+            continue
+        if fabs(length - s.radius) <= 0.1 * s.radius or (length < s.radius and attempt >= 10):
+            break
+        if length > s.radius:
+            low = damping
+        else:
+            high = damping
+        for j in range(s.d):
+            m.product[j] = s.weight[j] * (s.weight[j] * step[j] / length)
+        damping += (length - s.radius) / s.radius / inverse_form(m, m.product)
+    s.damping = damping
+
+
+cdef double propose(Solve* s, const double* step) noexcept nogil:
+    """Place the trial, and give the decrease that the model predicts."""
+    cdef double projected, length
+    if not place_trial(s, 1, step):
+        return 0
+    projected = model_decrease(&s.system, s.step)
+    if not s.clipped:
+        return projected
+    # Projection can ruin a step through a narrow valley; stopping at the first bound cannot.
+    length = min(first_bound(s, step), 1)
+    place_trial(s, length, step)
+    length = model_decrease(&s.system, s.step)
+    if length > projected:
+        return length
+    place_trial(s, 1, step)
+    return projected
+
+
+cdef bint trust_region_step(Solve* s) noexcept nogil:
+    """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
+    cdef double whole = weighted_norm(s.weight, s.direction, s.d), length, predicted, ratio
+    cdef bint rejected = False, damped
+    cdef int attempt
+    for attempt in range(200):
+        damped = not whole <= 1.1 * s.radius
+        if not damped:
+            predicted, length = propose(s, s.direction), whole
+        else:
+            if s.system.matrix_free:
+                set_multiple(s.probe, s.radius / whole, s.direction, s.d)
+            else:
+                damp(s, s.probe)
+            predicted, length = propose(s, s.probe), s.radius
+        if s.evaluator.stop:
+            break
+        if damped and 0 <= predicted <= s.noise and not s.clipped:  # f could not tell such a step from none.
+            if rejected:
+                break
+            s.radius *= 10
+            continue
+        ratio = -INFINITY
+        if predicted > 0 and evaluate_trial(s):
+            s.decrease = trial_decrease(s)
+            ratio = s.decrease / predicted
+        if not ratio >= 0.25:
+            s.radius = (0.5 if ratio > -1 else 0.25) * min(s.radius, length)
+            s.damping *= 2
+        elif ratio > 0.75:
+            s.radius = max(s.radius, (2 if fabs(ratio - 1) > 0.01 else 4) * length)
+            s.damping *= 0.5
+        if ratio > SUFFICIENT_DECREASE:
+            s.rate = 0 if damped else 1
+            return True
+        rejected = True
+        if not s.radius > 0:
+            break
+    return False

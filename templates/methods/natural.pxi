@@ -1,0 +1,8 @@
+# The natural gradient, of which Gauss-Newton is the least-squares case: the step is -(ΣJᵀM_Y J)⁻¹g.
+
+cdef void natural_step(Solve* s) noexcept nogil:
+    solve_metric(s, NATURAL, 0, False)
+
+
+cdef void define_natural(Method* method, const double* options, Py_ssize_t d) noexcept nogil:
+    method.textbook = natural_step

@@ -1,0 +1,195 @@
+# The quick way in for small fits, where the Python gate would take longer than the solve. It accepts only
+# what is plainly right, and declines anything else without saying why: the gate has the last word.
+
+from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from libc.math cimport rint
+
+cdef struct Limits:
+    double low
+    double high
+    bint integer
+
+
+cdef bint is_within(const double* values, Py_ssize_t n, Py_ssize_t stride, Limits limits) noexcept nogil:
+    cdef Py_ssize_t i, good = 0
+    if stride == 1:
+        for i in range(n):
+            good += (values[i] >= limits.low) & (values[i] <= limits.high)
+    else:
+        for i in range(n):
+            good += (values[i * stride] >= limits.low) & (values[i * stride] <= limits.high)
+    if limits.integer and good == n:
+        for i in range(n):
+            good -= values[i * stride] != rint(values[i * stride])
+    return good == n
+
+
+cdef inline double plain_number(value) noexcept:
+    """NaN unless it is a float, or an int that a float holds exactly."""
+    cdef int overflow
+    cdef long long whole
+    if PyFloat_Check(value):
+        return PyFloat_AS_DOUBLE(value)
+    if type(value) is int:
+        whole = PyLong_AsLongLongAndOverflow(value, &overflow)
+        if not overflow and -2**53 <= whole <= 2**53:
+            return whole
+    return NAN
+
+
+cdef bint read_vector(array, Py_buffer* view) except -1:
+    """Whether it is an ndarray of aligned native doubles with one axis. If so, the view must be released."""
+    if type(array) is not NDARRAY or array.dtype is not DOUBLE:
+        return False
+    PyObject_GetBuffer(array, view, PyBUF_STRIDES)
+    if view.ndim == 1 and view.shape[0] and not (<size_t>view.buf | <size_t>view.strides[0]) & 7:
+        return True
+    PyBuffer_Release(view)
+    return False
+
+
+cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float)
+
+
+@cython.final
+cdef class Shortcut(Workspace):
+    """A workspace for a plain problem of scalars that also reads and checks the user's own inputs."""
+
+    cdef dict parameter_places
+    cdef dict data_places
+    cdef tuple term_columns
+    cdef Limits* limits     # Of each column
+    cdef double* shared     # The values that all rows share
+    cdef Py_ssize_t* lengths
+    cdef bint busy
+
+    def __init__(self, host, plan, low, high):
+        Workspace.__init__(self, host, plan)
+        cdef Py_ssize_t k
+        signature = host.kernels.signature
+        self.parameter_places, self.data_places = {}, {}
+        self.term_columns = tuple([term.columns for term in signature.terms])
+        self.limits = <Limits*>allocate(self.columns + self.state.d, sizeof(Limits))
+        self.shared = <double*>allocate(self.columns, sizeof(double))
+        self.lengths = <Py_ssize_t*>allocate(self.columns, sizeof(Py_ssize_t))
+        for k, variable in enumerate(signature.data):
+            self.data_places[variable.name] = k
+            self.limits[k] = Limits(variable.low, variable.high, variable.integer)
+        for k, variable in enumerate(signature.params):
+            self.parameter_places[variable.name] = k
+            self.limits[self.columns + k] = Limits(low[k], high[k], False)
+
+    def __dealloc__(self):
+        free(self.limits)
+        free(self.shared)
+        free(self.lengths)
+
+    cdef inline Py_ssize_t place_of(self, dict places, key) except -2:
+        return places.get(key if type(key) is str else getattr(key, "name", None), -1)
+
+    cdef bint read_start(self, start) except -1:
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t j
+        cdef Py_buffer view
+        for j in range(s.d):
+            s.start[j], s.fixed[j] = NAN, False
+            s.low[j], s.high[j] = self.limits[self.columns + j].low, self.limits[self.columns + j].high
+        if type(start) is dict and len(<dict>start) == s.d:
+            for key, value in (<dict>start).items():
+                if (j := self.place_of(self.parameter_places, key)) < 0:
+                    return False
+                s.start[j] = plain_number(value)
+        elif (type(start) is list or type(start) is tuple) and len(start) == s.d:
+            for j in range(s.d):
+                s.start[j] = plain_number(start[j])
+        elif read_vector(start, &view):
+            for j in range(s.d if view.shape[0] == s.d else 0):
+                s.start[j] = (<double*>(<char*>view.buf + j * view.strides[0]))[0]
+            PyBuffer_Release(&view)
+        return True
+
+    cdef bint read_bounds(self, bounds) except -1:
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t j
+        cdef double low, high
+        if type(bounds) is not dict:
+            return False
+        for key, pair in (<dict>bounds).items():
+            j = self.place_of(self.parameter_places, key)
+            if j < 0 or type(pair) is not tuple or len(<tuple>pair) != 2:
+                return False
+            low = -INFINITY if (<tuple>pair)[0] is None else plain_number((<tuple>pair)[0])
+            high = INFINITY if (<tuple>pair)[1] is None else plain_number((<tuple>pair)[1])
+            s.low[j], s.high[j] = max(s.low[j], low), min(s.high[j], high)
+            if not (low < high and s.low[j] < s.high[j]):
+                return False
+        return True
+
+    cdef bint read_fixed(self, fixed) except -1:
+        cdef Py_ssize_t j
+        if type(fixed) is not tuple and type(fixed) is not list:
+            return False
+        for key in fixed:
+            if (j := self.place_of(self.parameter_places, key)) < 0:
+                return False
+            self.state.fixed[j] = True
+        return True
+
+    cdef list read_data(self, data):
+        """The columns in order, or None."""
+        cdef Evaluator* e = &self.evaluator
+        cdef Py_ssize_t k, t, stride, found = 0
+        cdef const double* values
+        cdef Py_buffer view
+        cdef list columns = [None] * self.columns
+        if self.columns and type(data) is not dict:
+            return None
+        for key, value in (<dict>data if self.columns else NOTHING).items():
+            if (k := self.place_of(self.data_places, key)) < 0:
+                if type(key) is str or hasattr(key, "name"):
+                    continue
+                return None
+            if read_vector(value, &view):
+                values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
+                PyBuffer_Release(&view)
+            else:
+                self.shared[k] = plain_number(value)
+                values, stride, self.lengths[k] = &self.shared[k], 0, 0
+            if columns[k] is not None or not is_within(values, self.lengths[k] or 1, stride, self.limits[k]):
+                return None
+            columns[k], found = value, found + 1
+            for t in range(e.terms):
+                e.term[t].column[k], e.term[t].stride[k] = values, stride
+        for t in range(e.terms):
+            e.term[t].rows = 0
+            for k in <tuple>self.term_columns[t]:
+                if self.lengths[k] and e.term[t].rows and self.lengths[k] != e.term[t].rows:
+                    return None
+                e.term[t].rows = e.term[t].rows or self.lengths[k]
+            e.term[t].rows = e.term[t].rows or 1
+        return columns if found == self.columns else None
+
+    def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
+        """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t j
+        if self.busy:
+            return None
+        self.busy = True
+        try:
+            if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
+                return None
+            for j in range(s.d):
+                if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
+                    return None
+            if not self.read_fixed(fixed) or (columns := self.read_data(data)) is None:
+                return None
+            # The three vectors lie side by side.
+            request = packed(s.start, 3 * 8 * padded(s.d)), packed(s.fixed, s.d)
+            return self.run_solve(tol, max_iter, INFINITY, threads), columns, request
+        finally:
+            self.busy = False
+
+
+cdef dict NOTHING = {}

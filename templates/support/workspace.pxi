@@ -1,0 +1,159 @@
+# A solve as a Python object.
+
+cimport cython
+from cpython.bytes cimport PyBytes_FromStringAndSize
+
+cdef enum:
+    LARGEST_KEPT = 64  # A result keeps the metric of up to this many parameters,
+    SMALL_WORK = 10000000  # even at the cost of a further pass this long.
+
+
+@cython.final
+@cython.no_gc
+cdef class Answer:
+    """Where a solve ended, as plain values. `runtime.outcome.Outcome` reads it."""
+
+    cdef readonly int status
+    cdef readonly double value
+    cdef readonly double decrement
+    cdef readonly Py_ssize_t iterations
+    cdef readonly Py_ssize_t evaluations
+    cdef readonly int metric
+    cdef readonly bytes x
+    cdef readonly bytes marks
+    cdef readonly bytes matrix  # The metric's lower triangle, if it is kept
+    cdef readonly bytes root    # The whitened rows' triangle, if it was used
+
+
+cdef inline bytes packed(const void* values, Py_ssize_t size):
+    return PyBytes_FromStringAndSize(<const char*>values, size)
+
+
+cdef inline double* carve(double** free_space, Py_ssize_t n) noexcept:
+    free_space[0] += padded(n)
+    return free_space[0] - padded(n)
+
+
+cdef void place_point(Point* point, double** free_space, Py_ssize_t d, Py_ssize_t width) noexcept:
+    point.x = carve(free_space, d)
+    point.sums = carve(free_space, SUMS_HEAD + padded(d) + d * width)
+    point.g = point.sums + SUMS_HEAD
+    point.m = point.g + padded(d)
+
+
+cdef class Workspace(Passes):
+    """All the memory of a solve that follows a `runtime.plan.Plan`. It can be used again and again."""
+
+    cdef Solve state
+    cdef Buffer memory
+    cdef Py_ssize_t default_max_iter
+    cdef double default_tol
+
+    def __init__(self, host, plan):
+        Passes.__init__(self, host, plan.layout, plan.structure.slots, plan.structure.width)
+        cdef Solve* s = &self.state
+        cdef System* m = &s.system
+        cdef Py_ssize_t d = self.evaluator.d, k
+        s.evaluator = m.evaluator = &self.evaluator
+        s.d = m.d = d
+        for k, option in enumerate(plan.recipe.options):
+            s.options[k] = option
+        s.method.fixed_rate = NAN
+        define_method(plan.recipe.template, &s.method, s.options, d)
+        s.method_pass, s.first_metric = PASS_NUMBERS[plan.method_pass], PASS_NUMBERS[plan.metric]
+        s.stores_metric, s.predicts, s.squares = plan.stores_metric, plan.predicts, plan.squares
+        s.likelihood, s.linear = plan.likelihood, plan.linear
+        self.default_max_iter, self.default_tol = plan.max_iter, plan.tol
+        m.has_whitened, m.has_diagonal = plan.has_whitened, plan.has_diagonal
+        m.width, m.arms, m.grouped = plan.structure.width, plan.structure.arms, plan.structure.grouped
+        m.order, m.lead = integers(plan.structure.order), integers(plan.structure.leads)
+        self.divide_memory(m.width if s.stores_metric or has_metric(s.method_pass) else 0)
+
+    cdef int divide_memory(self, Py_ssize_t width) except -1:
+        cdef Solve* s = &self.state
+        cdef System* m = &s.system
+        cdef Py_ssize_t d = s.d, k
+        cdef double** vectors[18]
+        vectors[:] = [
+            &s.start, &s.low, &s.high, &s.gradient, &s.direction, &s.step, &s.last_step, &s.probe, &s.weight,
+            &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product, <double**>&s.fixed,
+        ]
+        if not reserve(&self.memory, 24 * padded(d) + 4 * padded(d * width) + padded(s.method.memory) + 32):
+            raise MemoryError()
+        cdef double* free_space = self.memory.data
+        for k in range(18):
+            vectors[k][0] = carve(&free_space, d)
+        s.held, s.streak, s.marks = s.fixed + d, s.fixed + 2 * d, s.fixed + 3 * d
+        place_point(&s.here, &free_space, d, width)
+        place_point(&s.trial, &free_space, d, width)
+        place_point(&s.spare, &free_space, d, width)
+        m.factor, s.memory = carve(&free_space, d * width), free_space
+        return 0
+
+    def __dealloc__(self):
+        free(self.memory.data)
+        free(self.state.system.order)
+        free(self.state.system.lead)
+        free(self.state.system.root.data)
+        free(self.state.system.square.data)
+
+    cdef int take_parameters(self, parameters) except -1:
+        cdef Solve* s = &self.state
+        copy(s.start, <double*>address_of(parameters.x, 8 * s.d), s.d)
+        copy(s.low, <double*>address_of(parameters.low, 8 * s.d), s.d)
+        copy(s.high, <double*>address_of(parameters.high, 8 * s.d), s.d)
+        memcpy(s.fixed, address_of(parameters.fixed, s.d), s.d)
+        return 0
+
+    def solve(self, inputs, double tol, Py_ssize_t max_iter, double max_time, int threads, observer):
+        """Solve on checked inputs. A `tol` or `max_iter` below zero, or no `threads`, means the default."""
+        try:
+            self.attach(inputs.data)
+            self.take_parameters(inputs.parameters)
+            self.observer = observer
+            return self.run_solve(tol, max_iter, max_time, threads)
+        finally:
+            self.data = self.elsewhere = self.observer = None
+
+    cdef Answer run_solve(self, double tol, Py_ssize_t max_iter, double max_time, int threads):
+        cdef Solve* s = &self.state
+        cdef Answer answer = Answer.__new__(Answer)
+        cdef bint kept = s.d <= LARGEST_KEPT and s.stores_metric and not s.system.arms
+        s.tol = tol if tol >= 0 else self.default_tol
+        s.max_iter = max_iter if max_iter >= 0 else self.default_max_iter
+        s.observed = self.observer is not None
+        self.arm(threads, max_time)
+        with nogil:
+            answer.status = run_solve(s)
+            if kept and answer.status == CONVERGED and s.predicts and s.here.name != NATURAL:
+                if pass_work(s.evaluator, NATURAL) < SMALL_WORK:  # Error bars need this metric.
+                    use_metric(s, NATURAL)
+        self.raise_errors()
+        answer.value, answer.decrement, answer.metric = s.here.f, s.decrement, s.here.name
+        answer.iterations, answer.evaluations = s.iterations, self.evaluator.evaluations
+        answer.x, answer.marks = packed(s.here.x, 8 * s.d), packed(s.marks, s.d)
+        if kept and (s.here.name == NATURAL or s.here.name == HESSIAN):
+            answer.matrix = packed(s.here.m, 8 * s.d * s.d)
+            if s.system.rooted and answer.status == CONVERGED:
+                answer.root = packed(s.system.root.data, 8 * (s.d + 1) * (s.d + 1))
+        return answer
+
+    def step(self, inputs, memory, double eta):
+        """The status, the parameters and the method's memory after one bare step. NaN means no `eta`."""
+        cdef Solve* s = &self.state
+        cdef int status
+        try:
+            self.attach(inputs.data)
+            self.take_parameters(inputs.parameters)
+            if memory is None:
+                clear(s.memory, s.method.memory)
+            else:
+                copy(s.memory, <double*>address_of(memory, 8 * s.method.memory), s.method.memory)
+            s.observed = False
+            self.arm(0, INFINITY)
+            with nogil:
+                status = run_step(s, eta)
+            self.raise_errors()
+        finally:
+            self.data = self.elsewhere = None
+        return status, view_of(s.here.x, s.d).copy(), view_of(s.memory, s.method.memory).copy()
