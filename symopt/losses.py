@@ -71,10 +71,10 @@ def _align(prediction: Any, obs: Any, other: Any) -> list[tuple[sp.Expr, ...]]:
     return list(zip(*(entry * (width // len(entry)) for entry in entries), strict=True))
 
 
-def _argument_of(function: Any, expr: sp.Expr) -> sp.Expr | None:
+def argument_of(function: Any, expr: sp.Expr) -> sp.Expr | None:
     """z where `expr` is function(z), also behind a let or along a column."""
     if isinstance(expr, Let):
-        return _argument_of(function, expr.definition)
+        return argument_of(function, expr.definition)
     if isinstance(expr, Entry):
         applied = getattr(expr.args[0], "function", None)
         if applied is not None and applied.expr == function(*applied.variables):
@@ -141,7 +141,7 @@ def _independent(observations: Sequence[_Observed], noise: Noise = "expected") -
         (Piece(tuple(outputs), tuple(slots), sp.Add(*losses), sp.ImmutableMatrix(sp.diag(*blocks))),),
         noise,
         tuple(observed.residual for observed in observations),
-        sp.Add(*(observed.constant for observed in observations)),
+        tuple(observed.constant for observed in observations),
         tuple(condition for observed in observations for condition in observed.conditions),
     )
 
@@ -251,7 +251,7 @@ class Poisson(PredictionLoss):
         self._refuse_parameters(params, "obs")
         observations = []
         for mean, obs, one in _align(prediction, self.obs, sp.S.One):
-            log_mean = _argument_of(sp.exp, mean)
+            log_mean = argument_of(sp.exp, mean)
             family = families.poisson() if log_mean is None else families.poisson_of_log()
             counts = (Condition(obs, "a Poisson observation must not be negative", low=0),)
             values = (mean if log_mean is None else log_mean, obs, one)

@@ -49,8 +49,8 @@ class Row:
     pieces: tuple[Piece, ...]
     noise: Noise
     residuals: tuple[sp.Expr, ...] = ()
-    constant: sp.Expr = sp.S.Zero
-    """What the negative log-likelihood has beyond the pieces' losses."""
+    constants: tuple[sp.Expr, ...] = ()
+    """For each residual, what the negative log-likelihood has beyond the pieces' losses."""
     conditions: tuple[Condition, ...] = ()
     complex_data: frozenset[sp.Symbol] = frozenset()
     weights: tuple[sp.Expr, ...] = ()

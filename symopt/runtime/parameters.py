@@ -69,6 +69,11 @@ class Layout:
                 return slice(j, j + 1), ()
         raise DataError(f"{name} in {what} is not a parameter. The parameters are {listed(self.names, 12)}.")
 
+    def select(self, keys: Any, what: str) -> dict[str, tuple[slice, tuple[int, ...]]]:
+        """`locate` for a list of keys, or for a lone one."""
+        lone = isinstance(keys, str) or hasattr(keys, "free_symbols") or not isinstance(keys, Iterable)
+        return {name_of(key): self.locate(key, what) for key in ([keys] if lone else keys)}
+
 
 def _without_column_axis(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape[:1] if shape[1:] == (1,) else shape
@@ -232,9 +237,8 @@ def check_fixed(layout: Layout, fixed: Any) -> np.ndarray:
     if fixed is None:
         return mask
     if not isinstance(fixed, Mapping):
-        lone = isinstance(fixed, str) or hasattr(fixed, "free_symbols") or not isinstance(fixed, Iterable)
-        for key in [fixed] if lone else fixed:
-            mask[layout.locate(key, "fixed")[0]] = True
+        for span, _ in layout.select(fixed, "fixed").values():
+            mask[span] = True
         return mask
     for key, given in fixed.items():
         span, shape = layout.locate(key, "fixed")

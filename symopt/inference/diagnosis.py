@@ -1,0 +1,152 @@
+"""Saying where a model is not finite: in which row, and in which part of the formula."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy as sp
+
+from ..errors import ModelError
+from ..formulas import formula_of, steps_of, text_of
+from ..intermediates import Let
+from ..runtime.arrays import listed
+from ..runtime.columns import take
+from ..runtime.formula import Formula
+from ..runtime.gate import Inputs
+from ..symbolic import real_derivative
+from ..symbols import variables_in
+from .evaluation import scope_at
+
+if TYPE_CHECKING:
+    from ..problems import Problem
+
+_SUBJECTS = {
+    "value": "The model",
+    "gradient": "The gradient",
+    "natural": "The metric",
+    "hessian": "The Hessian",
+}
+
+
+def explain_non_finite(problem: Problem, inputs: Inputs, x: np.ndarray) -> str:
+    """A message that names the first row, and the subexpression, whose value or derivative is not finite."""
+    solver, data = problem.compile(), inputs.data
+
+    def fails(name: str, rows: tuple[int, ...]) -> bool:
+        part = replace(inputs, data=replace(data, rows=rows))
+        return not all(np.isfinite(v).all() for v in solver.evaluate(part, x, name) if v is not None)
+
+    names = [name for name in _SUBJECTS if name in ("value", "gradient") or len(x) <= 1000]
+    name = next((name for name in names if solver.offers(name) and fails(name, data.rows)), None)
+    if name is None:
+        return "A derivative of the model is not finite at the start. Try another start."
+
+    def first_rows(term: int, count: int) -> tuple[int, ...]:
+        return (*data.rows[:term], count, *[0] * (len(data.rows) - term - 1))
+
+    # The kernels find the row: NumPy alone would blame rows, such as 0·log 0, that they get right.
+    term = next(k for k, count in enumerate(data.rows) if fails(name, first_rows(k, count)))
+    row = bisect_left(range(1, data.rows[term]), True, key=lambda count: fails(name, first_rows(term, count)))
+    scope = take(scope_at(solver.signature, inputs, x, term), slice(row, row + 1))
+    where = f" in row {data.original_row(term, row)}" if data.rows[term] > 1 or data.reduced else ""
+    where += f" of term {term}" if where and len(data.rows) > 1 else ""
+    cause = "it overflows"
+    for piece in problem.terms[term].row.pieces:
+        for expr in (*piece.outputs, piece.value):
+            with suppress(ModelError):
+                found = _Trace(expr, scope, problem.params).cause(
+                    0 if name == "value" else 1 + (name == "hessian")
+                )
+                if found:
+                    return f"{_SUBJECTS[name]} is not finite at the start{where}: {found}. {_ADVICE}"
+    return f"{_SUBJECTS[name]} is not finite at the start{where}: {cause}. {_ADVICE}"
+
+
+_ADVICE = "Check the start and the data."
+
+
+class _Trace:
+    """The values of all the parts of an expression in one row."""
+
+    def __init__(self, root: sp.Expr, scope: dict[str, np.ndarray], params: tuple[Any, ...]) -> None:
+        self.scope, self.params = scope, params
+        steps = steps_of(root)
+        self.exprs, self.steps = list(steps), tuple(steps.values())
+        self.values = Formula(self.steps, "", ()).trace(scope)
+
+    def cause(self, order: int) -> str | None:
+        """The innermost part at fault, for the value or for a derivative of this order."""
+        k = len(self.steps) - 1
+        if not self._is_finite(k):
+            while worse := [part for part in self._live_parts(k) if not self._is_finite(part)]:
+                k = worse[0]
+            return (
+                self._inside_sum(k, order) or f"{text_of(self.exprs[k])} is {self._shown(k)}{self._given(k)}"
+            )
+        live = {k}
+        for k in reversed(range(len(self.steps))):
+            live.update(self._live_parts(k) if k in live else ())
+        for k in sorted(live) if order else ():
+            if inner := self._inside_sum(k, order):
+                return inner
+            if not self._is_finite(k) or not self._has_derivatives(k, order):
+                return f"{text_of(self.exprs[k])} has no finite derivative{self._given(k)}"
+        return None
+
+    def _is_finite(self, k: int) -> bool:
+        return bool(np.isfinite(self.values[k]).all())
+
+    def _live_parts(self, k: int) -> tuple[int, ...]:
+        parts = self.steps[k].arguments
+        if self.steps[k].operation != "Piecewise":
+            return parts
+        return tuple(
+            part for part, test in zip(parts[::2], parts[1::2], strict=True) if self.values[test].all()
+        )[:1]
+
+    def _inside_sum(self, k: int, order: int) -> str | None:
+        if not isinstance(total := self.exprs[k], sp.Sum):
+            return None
+        *inner, (counter, _, _) = total.limits
+        body = sp.Sum(total.function, *inner) if inner else total.function
+        first, last = (self.values[part].item() for part in self.steps[k].arguments)
+        turns = np.arange(first, last + 1)
+        values = np.broadcast_to(self.steps[k].detail[1]({**self.scope, counter.name: turns}), turns.shape)
+        for turn in turns[~np.isfinite(values)][:1] if not self._is_finite(k) else turns[:100]:
+            if found := _Trace(body, {**self.scope, counter.name: np.array([turn])}, self.params).cause(
+                order
+            ):
+                return f"{found}, at {counter} = {turn:.0f}"
+        return None
+
+    def _has_derivatives(self, k: int, order: int) -> bool:
+        """Whether one function's own derivatives, in the arguments that hold parameters, are finite."""
+        expr, parts = self.exprs[k], self.steps[k].arguments
+        if not isinstance(expr, sp.Pow | sp.Function) or isinstance(expr, sp.Piecewise):
+            return True
+        slots = [arg if arg.is_number else sp.Symbol(f"u{n}") for n, arg in enumerate(expr.args)]
+        scope = {str(slot): self.values[part] for slot, part in zip(slots, parts, strict=True)}
+        for slot, arg in zip(slots, expr.args, strict=True):
+            derivative = expr.func(*slots)
+            for _ in range(0 if variables_in([arg]).isdisjoint(self.params) else order):
+                derivative = real_derivative(derivative, slot)
+                if not np.isfinite(formula_of(derivative)(scope)).all():
+                    return False
+        return True
+
+    def _shown(self, k: int) -> str:
+        values = self.values[k].ravel()
+        return f"{values[np.isfinite(values).argmin()]:.6g}".replace("nan", "NaN")
+
+    def _given(self, k: int) -> str:
+        """The arguments, and the variables in them."""
+        direct = [part for part in self.steps[k].arguments if not self.exprs[part].is_number]
+        inner = variables_in(self.exprs[part] for part in direct)
+        named = [j for j, expr in enumerate(self.exprs) if expr in inner and not isinstance(expr, Let)]
+        scalars = [j for j in dict.fromkeys(direct + named) if self.values[j].size == 1]
+        facts = [f"{text_of(self.exprs[j])} = {self._shown(j)}" for j in scalars]
+        return f", where {listed(facts, 6)}" if facts else ""

@@ -1,0 +1,148 @@
+"""Profile-likelihood intervals: how far one parameter can move while the others follow it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import ConvergenceError, DataError, ModelError
+from ..runtime.gate import Inputs
+from ..runtime.rereading import unchanged_inputs
+from ..runtime.uncertainty import require_likelihood
+
+if TYPE_CHECKING:
+    from ..runtime.result import Result
+
+_TOLERANCE = 1e-5
+_MOST_REFITS = 100
+_FARTHEST = 1e9
+"""In first steps. A profile that is still low there never rises."""
+_GROWTH = 4.0
+_CLEARLY_LOWER = 1e-3
+
+
+def profile_ends(fit: Result, wanted: list[int], quantile: float) -> np.ndarray:
+    """The lower and the upper ends, for the wanted entries of x."""
+    signature, uncertainty = fit._source.signature, fit._uncertainty
+    require_likelihood(signature)
+    if any(term.robust for term in signature.terms) or uncertainty.kind == "sandwich":
+        raise ModelError(
+            'A profile needs a likelihood. With a robust loss or sandwich errors, use method="wald".'
+        )
+    ends = np.full((2, fit._layout.size), np.nan)
+    if math.isnan(uncertainty.multiplier):
+        return ends
+    inputs, x, errors = unchanged_inputs(fit._source, fit._outcome), fit.x, uncertainty.stderr()
+    solver, scale = fit._problem.compile(), uncertainty.inverse.scale
+    for j in wanted:
+        if errors[j] <= 4 * math.ulp(x[j]):  # Fixed, or an exact fit.
+            ends[:, j] = x[j]
+            continue
+        if math.isfinite(errors[j]):
+            column = uncertainty.scaled.column(j) * scale
+            first_step, tangent = quantile * errors[j], column / column[j]
+        else:
+            first_step, tangent = 0.1 * abs(x[j]) if abs(x[j]) > 1e-300 else 1.0, np.zeros_like(x)
+        profile = _Profile(solver, inputs, j, x, fit.value, uncertainty.multiplier, quantile)
+        ends[:, j] = profile.end(-1, first_step, tangent), profile.end(1, first_step, tangent)
+    return ends
+
+
+@dataclass(frozen=True)
+class _Point:
+    distance: float
+    height: float
+    """√(2Δf)/s, which is proportional to the distance in a linear model. NaN if the refit failed."""
+    x: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Profile:
+    solver: Any
+    inputs: Inputs
+    j: int
+    best: np.ndarray
+    lowest: float
+    noise_variance: float
+    target: float
+
+    def end(self, side: int, first_step: float, tangent: np.ndarray) -> float:
+        """Where the height reaches the target, by a safeguarded secant; the bound, if it never does."""
+        parameters, centre = self.inputs.parameters, self.best[self.j]
+        bound = (parameters.high if side > 0 else parameters.low)[self.j]
+        room = abs(bound - centre)
+        inside = previous = _Point(0.0, 0.0, self.best)
+        outside: _Point | None = None
+        distance, tangent = first_step, side * tangent
+        for refit in range(_MOST_REFITS):
+            if inside.distance >= min(room, _FARTHEST * first_step):
+                return bound
+            distance = min(distance, room)
+            point = self._refit(
+                distance, bound if distance == room else centre + side * distance, inside, tangent
+            )
+            if abs(point.height - self.target) <= _TOLERANCE * self.target:
+                return point.x[self.j]
+            if math.isfinite(point.height) and distance != inside.distance:
+                tangent = (point.x - inside.x) / (distance - inside.distance)
+            if point.height < self.target:
+                inside = point
+            else:
+                outside = point
+            rise = point.height - previous.height
+            slope = (
+                rise / (point.distance - previous.distance) if point.distance != previous.distance else 0.0
+            )
+            distance = point.distance + (self.target - point.height) / slope if slope > 0 else math.inf
+            previous = point if math.isfinite(point.height) else inside
+            if outside is None:
+                distance = min(distance, _GROWTH * inside.distance)
+            elif outside.distance - inside.distance <= _TOLERANCE * outside.distance + 4 * math.ulp(centre):
+                if math.isnan(outside.height):
+                    break
+                return inside.x[self.j]  # A jump, or the edge of the model's domain.
+            elif not inside.distance < distance < outside.distance or refit % 4 == 3:
+                distance = _between(inside.distance, outside.distance)
+        raise ConvergenceError(
+            f"The profile of {parameters.layout.label(self.j)} could not be followed beyond "
+            f"{inside.x[self.j]:.8g}, where the other parameters cannot be refitted. Bounds on them may help."
+        )
+
+    def _refit(self, distance: float, value: float, near: _Point, tangent: np.ndarray) -> _Point:
+        parameters = self.inputs.parameters
+        fixed = parameters.fixed.copy()
+        fixed[self.j] = True
+        height = math.inf
+        for guess in near.x + (distance - near.distance) * tangent, near.x:
+            x = np.clip(guess, parameters.low, parameters.high)
+            x[self.j] = value
+            inputs = replace(self.inputs, parameters=replace(parameters, x=x, fixed=fixed))
+            if not math.isfinite(self.solver.value(inputs, x)):
+                continue
+            try:
+                refit = self.solver.run(inputs, strict=False)
+            except DataError:
+                continue
+            squared = 2 * (refit.value - self.lowest) / self.noise_variance
+            if squared < -_CLEARLY_LOWER - 1e-12 * abs(self.lowest) / self.noise_variance:
+                raise ConvergenceError(
+                    f"The profile of {parameters.layout.label(self.j)} found a lower f, {refit.value:.10g} "
+                    f"against {self.lowest:.10g}: this fit is a local minimum. Solve again from the error's "
+                    "result.params.",
+                    refit,
+                )
+            # Any point below the target proves that the profile is below it, converged or not.
+            if refit.converged or squared < self.target**2:
+                return _Point(distance, math.sqrt(max(squared, 0)), refit.x)
+            height = math.nan
+        return _Point(distance, height, x)
+
+
+def _between(near: float, far: float) -> float:
+    """The middle, on a logarithmic scale where the two are far apart."""
+    if near == 0:
+        return far / 8
+    return math.sqrt(near) * math.sqrt(far) if far > 8 * near else (near + far) / 2

@@ -1,0 +1,194 @@
+"""Inverting an information matrix that may be singular, ill-conditioned or too large to form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_EPSILON = np.finfo(float).eps
+EIGENVALUE_FLOOR = 1024 * _EPSILON
+"""With a unit diagonal, smaller eigenvalues are rounding errors of the sum over rows."""
+SINGULAR_VALUE_FLOOR = 256 * _EPSILON
+"""The same for a factor with unit columns."""
+_LARGEST_LEAK = 1e-4
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """A symmetric matrix in which each group of parameters meets only itself and the shared ones."""
+
+    shared: np.ndarray
+    """The flat indices of the s shared parameters: all of them, for a dense matrix."""
+    groups: np.ndarray
+    """(n, k) flat indices."""
+    corner: np.ndarray
+    """(s, s)"""
+    edge: np.ndarray
+    """(n, k, s)"""
+    blocks: np.ndarray
+    """(n, k, k)"""
+
+    @classmethod
+    def dense(cls, matrix: np.ndarray) -> Arrow:
+        d = len(matrix)
+        return cls(np.arange(d), np.zeros((0, 1), int), matrix, np.zeros((0, 1, d)), np.zeros((0, 1, 1)))
+
+    @classmethod
+    def packed(cls, m: np.ndarray, groups: np.ndarray) -> Arrow:
+        """From the rows that a kernel fills: the shared slots, then one for each grouped array."""
+        shared = np.setdiff1d(np.arange(len(m)), groups)
+        s = len(shared)
+        return cls(shared, groups, _mirrored(m[shared, :s]), m[groups, :s], _mirrored(m[groups, s:]))
+
+    def diagonal(self) -> np.ndarray:
+        diagonal = np.empty(self.shared.size + self.groups.size)
+        diagonal[self.shared] = self.corner.diagonal()
+        diagonal[self.groups] = self.blocks.diagonal(axis1=1, axis2=2)
+        return diagonal
+
+    def scaled(self, scale: np.ndarray) -> Arrow:
+        """DMD, with exact zeros wherever D is zero."""
+        shared, grouped = scale[self.shared], scale[self.groups][:, :, None]
+
+        def times(matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            return np.where((left == 0) | (right == 0), 0, matrix) * left * right
+
+        return replace(
+            self,
+            corner=times(self.corner, shared[:, None], shared),
+            edge=times(self.edge, grouped, shared),
+            blocks=times(self.blocks, grouped, grouped.mT),
+        )
+
+    def __matmul__(self, columns: np.ndarray) -> np.ndarray:
+        shared, grouped = columns[self.shared], columns[self.groups]
+        product = np.empty_like(columns)
+        product[self.shared] = self.corner @ shared + np.tensordot(self.edge, grouped, ((0, 1), (0, 1)))
+        product[self.groups] = self.edge @ shared + self.blocks @ grouped
+        return product
+
+
+def _mirrored(lower: np.ndarray) -> np.ndarray:
+    return np.tril(lower) + np.tril(lower, -1).mT
+
+
+@dataclass(frozen=True)
+class Factored:
+    """The symmetric matrix `left @ right.T`, plus `blocks` on the diagonal at `groups`."""
+
+    left: np.ndarray
+    right: np.ndarray
+    groups: np.ndarray
+    blocks: np.ndarray
+
+    def diagonal(self) -> np.ndarray:
+        diagonal = np.einsum("ij,ij->i", self.left, self.right)
+        diagonal[self.groups] += self.blocks.diagonal(axis1=1, axis2=2)
+        return diagonal
+
+    def along(self, gradients: np.ndarray) -> np.ndarray:
+        """gᵀCg for each row g. Forming C first would lose the digits that correlations cancel."""
+        grouped = gradients[:, self.groups]
+        within = np.einsum("rni,nij,rnj->r", grouped, self.blocks, grouped)
+        return within + np.einsum("ij,ij->i", gradients @ self.left, gradients @ self.right)
+
+    def column(self, j: int) -> np.ndarray:
+        column = self.left @ self.right[j]
+        for group, k in np.argwhere(self.groups == j):
+            column[self.groups[group]] += self.blocks[group, k]
+        return column
+
+    def dense(self) -> np.ndarray:
+        matrix = self.left @ self.right.T
+        matrix[self.groups[:, :, None], self.groups[:, None, :]] += self.blocks
+        return _mirrored(matrix)
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """A generalised inverse, in units in which the information has a unit diagonal."""
+
+    scale: np.ndarray
+    """The size of those units; zero for parameters that are held."""
+    covariance: Factored
+    null: Factored
+    """Covers the directions in which there is no information."""
+    leak: float
+    """How much of `null` rounding can put in a direction of unit variance."""
+    rank: int
+    condition: float
+    """Roughly the condition number of the scaled information; infinite if it is singular."""
+
+    def undetermined(self) -> np.ndarray:
+        return (self.scale != 0) & self._unseen(self.null.diagonal(), self.covariance.diagonal(), 1.0)
+
+    def undetermined_along(self, gradients: np.ndarray) -> np.ndarray:
+        scaled = gradients * self.scale
+        return self._unseen(self.null.along(scaled), self.covariance.along(scaled), (scaled**2).sum(axis=1))
+
+    def _unseen(self, null: np.ndarray, variance: np.ndarray, size: np.ndarray | float) -> np.ndarray:
+        return null > np.minimum(self.leak * variance, _LARGEST_LEAK * size)
+
+    def sandwich(self, filling: Arrow) -> Factored:
+        """CBC, for C = A + UUᵀ with A block diagonal."""
+        filling, root, blocks = filling.scaled(self.scale), self.covariance.left, self.covariance.blocks
+        groups, filled = self.covariance.groups, filling @ root
+        cross = np.zeros_like(root)
+        cross[groups] = blocks @ filled[groups]
+        left = np.hstack([cross + root @ (root.T @ filled), root])
+        return Factored(left, np.hstack([root, cross]), groups, blocks @ filling.blocks @ blocks)
+
+
+def _units(lengths: np.ndarray, free: np.ndarray) -> np.ndarray:
+    return free / np.where(free & (lengths > 0), lengths, 1)
+
+
+def _split(matrices: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A root of the inverse, the null space and the eigenvalues, of scaled matrices over any batch."""
+    held = ~free[..., None] * np.eye(free.shape[-1])
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0) + held)
+    kept = values > EIGENVALUE_FLOOR * np.maximum(values[..., -1:], 1)
+    root = vectors * (kept / np.sqrt(np.where(kept, values, 1)))[..., None, :]
+    return root * free[..., None], vectors * ~kept[..., None, :] * free[..., None], np.where(kept, values, 0)
+
+
+def invert(information: Arrow, free: np.ndarray) -> Inverse:
+    """Invert over the `free` parameters: eliminate each group's block, then solve for the shared ones."""
+    scale = _units(np.sqrt(np.abs(information.diagonal())), free)
+    matrix, shared, groups = information.scaled(scale), information.shared, information.groups
+    block_root, block_null, block_values = _split(matrix.blocks, free[groups])
+    whitened = block_root.mT @ matrix.edge
+    complement = matrix.corner - np.tensordot(whitened, whitened, ((0, 1), (0, 1)))
+    root, null, values = _split(complement, free[shared])
+
+    def extended(columns: np.ndarray, blocks: np.ndarray) -> Factored:
+        full = np.empty((len(free), columns.shape[1]))
+        full[shared], full[groups] = columns, -block_root @ (whitened @ columns)
+        return Factored(full, full, groups, blocks @ blocks.mT)
+
+    values = np.concatenate([values, block_values.ravel()])
+    return Inverse(
+        scale,
+        extended(root, block_root),
+        extended(null[:, null.any(axis=0)], block_null),
+        EIGENVALUE_FLOOR,
+        int(np.count_nonzero(values) - np.count_nonzero(~free)),
+        values.max() / values.min() if values.all() else np.inf,
+    )
+
+
+def invert_factor(factor: np.ndarray, free: np.ndarray) -> Inverse:
+    """Invert FᵀF from F, which keeps twice the digits."""
+    scale = _units(np.hypot.reduce(factor, axis=0), free)
+    _, values, vectors = np.linalg.svd(factor[:, free] * scale[free])
+    rank = int(np.count_nonzero(values > SINGULAR_VALUE_FLOOR * values.max(initial=1)))
+    basis = np.zeros((len(free), len(vectors)))
+    basis[free] = vectors.T
+    root, null = basis[:, :rank] / values[:rank], basis[:, rank:]
+    no_groups = np.zeros((0, 1), int), np.zeros((0, 1, 1))
+    condition = np.inf if null.size else (values.max(initial=1) / values.min(initial=1)) ** 2
+    leak = (16 * SINGULAR_VALUE_FLOOR) ** 2
+    return Inverse(
+        scale, Factored(root, root, *no_groups), Factored(null, null, *no_groups), leak, rank, condition
+    )

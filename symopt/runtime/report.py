@@ -1,0 +1,155 @@
+"""A result as a short table: in text, in HTML and as a data frame."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from html import escape
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import SymoptError
+from .arrays import listed
+from .uncertainty import Uncertainty, is_cheap
+
+if TYPE_CHECKING:
+    from .result import Result
+
+_MOST_ROWS = 40
+_ENTRIES_SHOWN = 5
+_STRONG_CORRELATION = 0.95
+
+
+def text(fit: Result) -> str:
+    table, remarks = _contents(fit)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join(
+            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>><", widths, strict=True)
+        ).rstrip()
+        for row in table
+    ]
+    return "\n".join([*_headline(fit), "", *lines, "", *remarks])
+
+
+def html(fit: Result) -> str:
+    table, remarks = _contents(fit)
+
+    def row(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    def paragraph(lines: list[str]) -> str:
+        return f"<p>{'<br>'.join(map(escape, lines))}</p>"
+
+    body = "".join(row(cells, "td") for cells in table[1:])
+    return (
+        f"<div>{paragraph(_headline(fit))}<table><thead>{row(table[0], 'th')}</thead>"
+        f"<tbody>{body}</tbody></table>{paragraph(remarks)}</div>"
+    )
+
+
+def frame(fit: Result) -> Any:
+    import pandas as pd
+
+    uncertainty, _ = _uncertainty(fit)
+    errors = np.nan if uncertainty is None else uncertainty.stderr()
+    index = pd.Index(map(fit._layout.label, range(fit._layout.size)), name="parameter")
+    return pd.DataFrame({"value": fit.x, "stderr": errors, "note": _notes(fit, uncertainty)}, index)
+
+
+def _uncertainty(fit: Result) -> tuple[Uncertainty | None, str]:
+    """The uncertainty, or why the report has none."""
+    if not fit.converged:
+        return None, "No standard errors, as this is not an established minimum."
+    if "_uncertainty" not in vars(fit) and not is_cheap(fit._source.signature, fit._layout):
+        return None, "With so many parameters, standard errors are computed only on request: read stderr."
+    try:
+        return fit._uncertainty, ""
+    except SymoptError as error:
+        return None, str(error)
+
+
+def _headline(fit: Result) -> list[str]:
+    verdict = "Converged" if fit.converged else f"NOT CONVERGED ({fit.status})"
+    iterations = f"{fit.iterations} iteration{'' if fit.iterations == 1 else 's'}"
+    return [f"{verdict} after {iterations} of {fit.method}, with f = {fit.value:.8g}.", fit.message]
+
+
+def _notes(fit: Result, uncertainty: Uncertainty | None) -> np.ndarray:
+    notes = np.full(fit._layout.size, "", object)
+    notes[list(fit._outcome.undetermined) if uncertainty is None else uncertainty.undetermined] = (
+        "undetermined"
+    )
+    notes[list(fit._outcome.at_bound)] = "at bound"
+    notes[fit._outcome.inputs.parameters.fixed] = "fixed"
+    return notes
+
+
+def _contents(fit: Result) -> tuple[list[list[str]], list[str]]:
+    uncertainty, excuse = _uncertainty(fit)
+    layout, x, notes = fit._layout, fit.x, _notes(fit, uncertainty)
+    errors = np.full(layout.size, np.nan) if uncertainty is None else uncertainty.stderr()
+    table = [["parameter", "value", "" if uncertainty is None else "std. error", ""]]
+    for k, name in enumerate(layout.names):
+        entries = range(layout.offsets[k], layout.offsets[k + 1])
+        shown = entries if layout.size <= _MOST_ROWS else entries[:_ENTRIES_SHOWN]
+        for j in shown:
+            error = "" if notes[j] or math.isnan(errors[j]) else f"{errors[j]:#.3g}".rstrip(".")
+            table.append([layout.label(j), _rounded(x[j], errors[j]), error, notes[j]])
+        if hidden := list(notes[shown.stop : entries.stop]):
+            counts = (f"{hidden.count(note)} {note}" for note in sorted(set(hidden)) if note)
+            table.append([f"{name}: {len(hidden)} more", "", "", ", ".join(counts)])
+    return table, [excuse] if uncertainty is None else list(_remarks(fit, uncertainty))
+
+
+def _rounded(value: float, error: float) -> str:
+    """With at least six digits, and as many as reach the error's third."""
+    known = math.isfinite(error) and error > 0 and value != 0
+    digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(error)) + 3 if known else 8
+    return f"{value:{'#' if known else ''}.{min(max(digits, 6), 15)}g}".rstrip(".")
+
+
+def _remarks(fit: Result, uncertainty: Uncertainty) -> Iterator[str]:
+    terms, dof = fit._source.signature.terms, uncertainty.dof
+    yield _convention(fit, uncertainty)
+    counts = f"{fit.observations} observations, {dof} degrees of freedom"
+    if not all(term.squares for term in terms):
+        yield f"{counts}."
+    elif uncertainty.noise_variance is not None:
+        yield f"{counts}; sum of squares = {fit.chi2:.6g}."
+    else:
+        yield f"{counts}; chi-square = {fit.chi2:.6g}" + (
+            f", reduced {fit.chi2 / dof:.4g}." if dof > 0 else "."
+        )
+    with suppress(SymoptError):
+        yield f"Log-likelihood = {fit.loglik:.7g}, AIC = {fit.aic:.7g}, BIC = {fit.bic:.7g}."
+    label = fit._layout.label
+    if (undetermined := np.flatnonzero(uncertainty.undetermined)).size:
+        rank = f"rank {uncertainty.inverse.rank} of {np.count_nonzero(uncertainty.inverse.scale)}"
+        names = listed(map(label, undetermined[:8]), 8, undetermined.size)
+        yield f"The data does not determine {names} ({rank}), though it may determine combinations."
+    if uncertainty.at_bound.any():
+        yield "The errors take the parameters on a bound as known."
+    if fit._layout.size <= _MOST_ROWS:
+        matrix = np.triu(uncertainty.correlation(), 1)
+        pairs = sorted(np.argwhere(abs(matrix) >= _STRONG_CORRELATION), key=lambda pair: -abs(matrix[*pair]))
+        if pairs:
+            strong = (f"({label(i)}, {label(j)}) {matrix[i, j]:+.4f}" for i, j in pairs)
+            yield f"Strong correlations: {listed(strong, 3)}."
+
+
+def _convention(fit: Result, uncertainty: Uncertainty) -> str:
+    terms = fit._source.signature.terms
+    if math.isnan(uncertainty.multiplier):
+        return "No standard errors: no degrees of freedom are left to estimate the noise from."
+    if uncertainty.kind == "sandwich":
+        return "Sandwich errors, from the scatter of the rows: no noise level is assumed."
+    if uncertainty.noise_variance is not None:
+        weights = "Weights are relative; the noise" if any(term.weights for term in terms) else "The noise"
+        return f"{weights} level is estimated from the residuals: s = {uncertainty.noise_variance**0.5:.6g}."
+    if all(term.squares for term in terms):
+        return "sigma is taken as the absolute noise level: errors are not rescaled by the residuals."
+    matrix = "expected information" if uncertainty.kind == "natural" else "observed information (the Hessian)"
+    return f"Errors are from the likelihood's {matrix}, and are not rescaled."

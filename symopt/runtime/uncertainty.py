@@ -1,0 +1,193 @@
+"""A fit's covariance: which matrix it comes from, how it is scaled, and who gets none."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import DataError, ModelError
+from .columns import Data
+from .covariance import Arrow, Factored, Inverse, invert, invert_factor
+from .parameters import Layout
+from .rereading import unchanged_inputs
+from .signature import Signature
+
+KINDS = ("natural", "hessian", "sandwich")
+LARGEST_MATRIX = 8000
+"""The most parameters for which a d×d matrix is formed."""
+_LARGEST_CHEAP = 500
+_NEEDS_FACTOR = 1e8
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    kind: str
+    inverse: Inverse
+    scaled: Factored
+    """The covariance in the units of `inverse`, less `multiplier`."""
+    multiplier: float
+    """s² where it scales the covariance, NaN where nothing can be said, and otherwise 1."""
+    noise_variance: float | None
+    """s², if the noise level is estimated."""
+    dof: int
+    at_bound: np.ndarray
+    undetermined: np.ndarray
+
+    def stderr(self) -> np.ndarray:
+        errors = self.inverse.scale * np.sqrt(np.maximum(self.scaled.diagonal(), 0) * self.multiplier)
+        errors[self.inverse.scale == 0] = 0
+        errors[self.undetermined], errors[self.at_bound] = np.inf, np.nan
+        return errors
+
+    def correlation(self) -> np.ndarray:
+        if (size := len(self.at_bound)) > LARGEST_MATRIX:
+            raise DataError(f"A matrix for {size} parameters is too large to form. Use stderr or derived().")
+        matrix = self.scaled.dense()
+        spread = np.sqrt(np.maximum(matrix.diagonal(), 0))
+        spread[(spread == 0) | self.undetermined | math.isnan(self.multiplier)] = np.nan
+        matrix /= spread * spread[:, None]
+        np.fill_diagonal(matrix, spread / spread)
+        return matrix.clip(-1, 1, out=matrix)
+
+    def covariance(self) -> np.ndarray:
+        errors, matrix = self.stderr(), self.correlation()
+        matrix *= errors * errors[:, None] if np.isfinite(errors).all() else _outer_or_nan(errors)
+        matrix[errors == 0] = matrix[:, errors == 0] = 0
+        np.fill_diagonal(matrix, errors**2)
+        return matrix
+
+    def stderr_along(self, gradients: np.ndarray) -> np.ndarray:
+        """The standard errors of functions with these gradients, taking held parameters as known."""
+        gradients = np.where(self.inverse.scale == 0, 0, gradients)
+        errors = np.sqrt(np.maximum(self.scaled.along(gradients * self.inverse.scale), 0) * self.multiplier)
+        errors[self.inverse.undetermined_along(gradients)] = np.inf
+        return errors
+
+    def quantile(self, level: float) -> float:
+        """Half an interval in standard errors: Student's t if the noise is estimated, else the normal's."""
+        from scipy import special
+
+        if not (isinstance(level, float | np.floating) and 0 < level < 1):
+            raise DataError(f"level must be a probability between 0 and 1, such as 0.95, not {level!r}.")
+        tail = (1 - float(level)) / 2
+        return -float(special.ndtri(tail) if self.noise_variance is None else special.stdtrit(self.dof, tail))
+
+
+def _outer_or_nan(errors: np.ndarray) -> np.ndarray:
+    finite = np.where(np.isfinite(errors), errors, np.nan)
+    return finite * finite[:, None]
+
+
+def is_estimated(signature: Signature) -> bool:
+    """Whether the noise level comes from the residuals."""
+    return all(term.noise == "estimated" for term in signature.terms)
+
+
+def require_likelihood(signature: Signature) -> None:
+    noises = {term.noise for term in signature.terms}
+    if "estimated" in noises and len(noises) > 1:
+        raise ModelError(
+            "This sum has no error bars: one term's noise level is unknown, so its weight against "
+            "the others is "
+            "arbitrary. State the noise with so.Gaussian(y, sigma=...), and mark a penalty that is a "
+            "negative "
+            "log-prior with likelihood=True."
+        )
+    if None in noises:
+        raise ModelError(
+            "A plain Objective has no error bars, since its scale is arbitrary. If it is a negative "
+            "log-likelihood or log-prior, say so with Objective(..., likelihood=True)."
+        )
+
+
+def default_kind(signature: Signature) -> str:
+    require_likelihood(signature)
+    if any(term.robust for term in signature.terms):
+        return "sandwich"
+    return "natural" if any(term.predicts for term in signature.terms) else "hessian"
+
+
+def count_observations(signature: Signature, data: Data) -> int:
+    """The residuals or observations. An Objective without rows is a prior, and has none."""
+    pairs = zip(signature.terms, data.rows, strict=True)
+    return sum(n * max(term.residuals, 1) for term, n in pairs if term.predicts or n > 1) - data.weightless
+
+
+def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
+    """For each group, the flat indices of its parameters."""
+    columns = [np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in signature.grouped]
+    return np.column_stack(columns) if columns else np.zeros((0, 1), int)
+
+
+def is_cheap(signature: Signature, layout: Layout) -> bool:
+    """Whether error bars may be computed without being asked for."""
+    return layout.size - group_indices(signature, layout).size <= _LARGEST_CHEAP
+
+
+def estimate(source: Any, outcome: Any, kind: str) -> Uncertainty:
+    signature, parameters = source.signature, outcome.inputs.parameters
+    size = parameters.layout.size
+    at_bound, undetermined = np.zeros(size, bool), np.zeros(size, bool)
+    at_bound[list(outcome.at_bound)] = undetermined[list(outcome.undetermined)] = True
+    at_bound &= ~parameters.fixed
+    free = ~(parameters.fixed | at_bound)
+
+    metric = kind
+    if kind == "sandwich":  # As is usual, least squares leaves the residuals' curvature out.
+        metric = "natural" if all(term.squares for term in signature.terms) else "hessian"
+    else:
+        require_likelihood(signature)
+    if not any(term.predicts for term in signature.terms):
+        metric = "hessian"
+    matrices = _Matrices(source, outcome)
+    inverse = matrices.inverse(metric, free)
+
+    dof = count_observations(signature, outcome.inputs.data) - inverse.rank
+    noise_variance = (2 * outcome.value / dof if dof > 0 else math.nan) if is_estimated(signature) else None
+    if kind == "sandwich":
+        scaled, multiplier = (
+            inverse.sandwich(matrices.evaluate("row_outer_product")),
+            1 if dof > 0 else math.nan,
+        )
+    else:
+        scaled, multiplier = inverse.covariance, 1 if noise_variance is None else noise_variance
+    if not outcome.converged:
+        multiplier = math.nan
+    undetermined = undetermined & free | inverse.undetermined()
+    return Uncertainty(kind, inverse, scaled, multiplier, noise_variance, dof, at_bound, undetermined)
+
+
+class _Matrices:
+    """The matrices at the answer: those that the solver kept, or else from the data."""
+
+    def __init__(self, source: Any, outcome: Any) -> None:
+        self.source, self.outcome = source, outcome
+        layout = outcome.inputs.parameters.layout
+        self.groups = group_indices(source.signature, layout)
+        if (shared := layout.size - self.groups.size) > LARGEST_MATRIX:
+            raise DataError(
+                f"Error bars for {shared} parameters need a {shared}×{shared} matrix, and the limit is "
+                f"{LARGEST_MATRIX}. Products with it are available from problem.bind(data).hvp."
+            )
+        self.is_dense = not self.groups.size or layout.size <= _LARGEST_CHEAP // 5
+
+    def evaluate(self, name: str) -> Arrow:
+        inputs = unchanged_inputs(self.source, self.outcome)
+        if self.is_dense:
+            return Arrow.dense(self.source.evaluate(inputs, self.outcome.x, name)[2])
+        return Arrow.packed(self.source.evaluate(inputs, self.outcome.x, name, blocks=True)[2], self.groups)
+
+    def inverse(self, metric: str, free: np.ndarray) -> Inverse:
+        outcome = self.outcome
+        if self.is_dense and metric == "natural" and outcome.factor is not None:
+            return invert_factor(outcome.factor, free)
+        kept = self.is_dense and outcome.information is not None and outcome.information_kind == metric
+        inverse = invert(Arrow.dense(outcome.information) if kept else self.evaluate(metric), free)
+        if self.is_dense and metric == "natural" and inverse.condition > _NEEDS_FACTOR:
+            factor = self.source.factor(unchanged_inputs(self.source, outcome), outcome.x)
+            if factor is not None:
+                return invert_factor(factor, free)
+        return inverse
