@@ -9,10 +9,17 @@ import sympy as sp
 
 from .errors import ModelError
 from .intermediates import Let, as_expression
+from .symbols import check_scalars
 
 
 class _Defined(sp.Function):
     """A function that equals a formula in SymPy's own functions; `doit` gives that formula."""
+
+    def __new__(cls, *args: Any, **options: Any) -> Any:
+        args = tuple(as_expression(arg, f"The argument of {cls.__name__}") for arg in args)
+        if len(args) == 1 and args[0].is_Matrix:
+            return args[0].applyfunc(cls)
+        return super().__new__(cls, *args, **options)
 
     @staticmethod
     def formula(*args: Any) -> sp.Expr:
@@ -50,23 +57,32 @@ class sigmoid(_Defined):
 
 
 def logit_of(expr: sp.Expr) -> sp.Expr | None:
-    """z, if the expression is sigmoid(z) in one of its usual spellings, also behind a let or along a column."""
+    """z, if the expression is sigmoid(z) in a usual spelling, also behind a let or along a column."""
     if isinstance(expr, Let):
         return logit_of(expr.definition)
     if isinstance(expr, Entry) and (applied := getattr(expr.args[0], "function", None)) is not None:
         return Entry(expr.args[0].expr) if logit_of(applied.expr) == applied.variables[0] else None
-    numerator, denominator = sp.S.One, sp.S.One
-    for factor in sp.Mul.make_args(expr):
-        if factor.is_Pow and factor.exp == -1 and denominator == 1:
-            denominator = factor.base
-        elif numerator == 1:
-            numerator = factor
-        else:
-            return None
-    constant, odds = denominator.as_coeff_Add()
-    if constant - 1 == 0 and isinstance(odds, sp.exp) and (numerator == odds or numerator - 1 == 0):
-        return odds.exp if numerator == odds else -odds.exp
-    return expr.args[0] if isinstance(expr, sigmoid) else None
+    if expr.is_Add and len(expr.args) == 2 and expr.args[0] == 1 and isinstance(-expr.args[1], sigmoid):
+        return -(-expr.args[1]).args[0]
+    factors = sp.Mul.make_args(expr)
+    below = [factor for factor in factors if factor.is_Pow and factor.exp == -1]
+    if len(below) != 1:
+        return expr.args[0] if isinstance(expr, sigmoid) else None
+    numerator = sp.Mul(*(factor for factor in factors if factor is not below[0]))
+    constant, odds = below[0].base.as_coeff_Add()
+    if constant - 1 != 0 or (exponent := _exponent_of(odds)) is None:
+        return None
+    return exponent if numerator == odds else -exponent if numerator - 1 == 0 else None
+
+
+def _exponent_of(expr: sp.Expr) -> sp.Expr | None:
+    """z, if the expression is exp(z). SymPy splits exp(x + 1.5) into 4.48*exp(x)."""
+    number, rest = expr.as_coeff_Mul()
+    factors = sp.Mul.make_args(rest)
+    if not number.is_positive or not all(isinstance(factor, sp.exp) for factor in factors):
+        return None
+    offset = sp.log(sp.Float(number, 30) if number.is_Float else number)
+    return sp.Add(offset, *(factor.exp for factor in factors))
 
 
 class softplus(_Defined):
@@ -77,6 +93,13 @@ class softplus(_Defined):
     @staticmethod
     def formula(*args: Any) -> sp.Expr:
         return sp.log(1 + sp.exp(args[0]))
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        z = self.args[0].evalf(mpmath.libmp.prec_to_dps(prec) + 5)
+        if not z.is_Float:
+            return super()._eval_evalf(prec)
+        with mpmath.workprec(prec):  # 1 + exp(z) would round a small exp(z) away.
+            return sp.Float(mpmath.log1p(mpmath.exp(z)), precision=prec)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sigmoid(self.args[0])
@@ -125,9 +148,16 @@ class Dot(_OfArrays):
 class Entry(_OfArrays):
     """Each entry of a column expression in turn."""
 
+    def _latex(self, printer: Any) -> str:
+        return rf"{{\left({printer._print(self.args[0])}\right)_{{j}}}}"
+
 
 class CrossEntropy(_OfArrays):
     """-log softmax(logits)[label], where the logits run over the entries of a column."""
+
+    def _latex(self, printer: Any) -> str:
+        logits, label = self.args
+        return rf"\left(-\log {printer._print(Softmax(logits.args[0]))}_{{{printer._print(label)}}}\right)"
 
 
 def dot(left: Any, right: Any) -> sp.Expr:
@@ -164,10 +194,13 @@ def softmax(logits: Any) -> Softmax:
 
 
 def as_column(value: Any, what: str) -> Any:
-    """A matrix expression as it is; a list as an explicit column."""
-    if isinstance(value, list | tuple | sp.Tuple):
+    """A matrix expression as it is; a list or a NumPy array as an explicit one."""
+    if getattr(value, "ndim", 0) == 2:
+        return sp.ImmutableMatrix([as_column(row, what).T for row in value])
+    if isinstance(value, list | tuple | sp.Tuple) or getattr(value, "ndim", 0) == 1:
         return sp.ImmutableMatrix([as_expression(entry, what) for entry in value])
     expr = as_expression(value, what)
     if not expr.is_Matrix:
+        check_scalars([expr])
         raise ModelError(f"{what} must be a list or a column such as MatrixSymbol('w', d, 1), not {expr}.")
     return expr

@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self
 
+import numpy as np
 import sympy as sp
 
 from . import families
 from .complexes import is_complex, split
 from .errors import ModelError
 from .functions import CrossEntropy, Entry, Softmax, logit_of
-from .intermediates import Let, as_expression
+from .intermediates import Let, as_expression, expand_lets
 from .pieces import Condition, Noise, Piece, Row, new_slots
 from .symbols import variables_in
 
@@ -61,7 +62,8 @@ def _align(prediction: Any, obs: Any, other: Any) -> list[tuple[sp.Expr, ...]]:
     if _length(obs) != count or _length(other) not in (1, count):
         raise ModelError(
             f"The prediction has {count} entries, but the loss was given "
-            f"{_length(obs) if _length(obs) != count else _length(other)}. Give one for each."
+            f"{_length(obs) if _length(obs) != count else _length(other)}. Give one for each. A problem "
+            "is written for one row, in symbols: arrays of data go to solve."
         )
     columns = [prediction, obs, other]
     if any(isinstance(column, tuple) for column in columns):
@@ -88,7 +90,7 @@ class PredictionLoss:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if (value := getattr(self, field.name)) is not None:
+            if (value := getattr(self, field.name)) is not None or field.default is not None:
                 what = f"The {field.name} of {type(self).__name__}"
                 object.__setattr__(self, field.name, as_formula(value, what))
 
@@ -101,6 +103,12 @@ class PredictionLoss:
 
     def row(self, prediction: Any, params: Sequence[Any]) -> Row:
         raise NotImplementedError
+
+    def refuse_complex(self, prediction: Any) -> None:
+        if any(map(is_complex, (*expressions_of(prediction), *self.expressions))):
+            raise ModelError(
+                f"A {type(self).__name__} loss needs real values. Take the Abs or the re of a complex one."
+            )
 
     def _refuse_parameters(self, params: Sequence[Any], *names: str) -> None:
         for name in names:
@@ -167,6 +175,10 @@ class Gaussian(PredictionLoss):
         if self.sigma is not None and self.weights is not None:
             raise ModelError("Give Gaussian either sigma (the true noise) or weights (relative), not both.")
         super().__post_init__()
+
+    def refuse_complex(self, prediction: Any) -> None:
+        if any(map(is_complex, (*expressions_of(self.sigma), *expressions_of(self.weights)))):
+            raise ModelError("The sigma and the weights of Gaussian must be real.")
 
     def row(self, prediction: Any, params: Sequence[Any]) -> Row:
         self._refuse_parameters(params, "obs", "weights")
@@ -318,19 +330,38 @@ class Loss(PredictionLoss):
     metric: Any = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.metric, list | tuple) and isinstance(self.metric[0], list | tuple):
-            object.__setattr__(self, "metric", [entry for row in self.metric for entry in row])
+        if isinstance(self.metric, sp.MatrixExpr):
+            object.__setattr__(self, "metric", self.metric.as_explicit())
+        elif np.ndim(rows := np.array(self.metric, dtype=object)) == 2:
+            object.__setattr__(self, "metric", list(rows.flat))
         super().__post_init__()
         outputs = expressions_of(self.outputs)
-        if not all(isinstance(o, sp.Symbol) for o in outputs) or len(set(outputs)) < len(outputs):
+        plain = all(isinstance(o, sp.Symbol) and not isinstance(o, Let) for o in outputs)
+        if not plain or len(set(outputs)) < len(outputs):
             raise ModelError(f"The outputs of Loss must be distinct symbols, not {self.outputs}.")
         if isinstance(self.L, tuple) or self.L.is_Matrix:
             raise ModelError("The L of Loss must be one scalar expression.")
+        if variables_in([self.L]).isdisjoint(outputs):
+            raise ModelError(f"The L of Loss does not use its outputs, {self.outputs}.")
         if self.metric is not None and len(expressions_of(self.metric)) != len(outputs) ** 2:
             raise ModelError(f"The metric of Loss must be a {len(outputs)}×{len(outputs)} matrix.")
 
     def mapped(self, rewrite: Callable[[Any], Any]) -> Self:
-        return replace(self, L=rewrite(self.L), metric=map_formula(self.metric, rewrite))
+        # The outputs are local names, which may be those of parameters or data outside.
+        hidden = {
+            output: sp.Dummy(output.name, **output.assumptions0) for output in expressions_of(self.outputs)
+        }
+        formulas = {"L": self.L, "outputs": self.outputs, "metric": self.metric}
+
+        def each(change: Callable[[Any], Any]) -> dict[str, Any]:
+            return {name: map_formula(formula, change) for name, formula in formulas.items()}
+
+        formulas = each(lambda expr: rewrite(expand_lets(expr).xreplace(hidden)))
+        if variables_in(e for formula in formulas.values() for e in expressions_of(formula)).isdisjoint(
+            hidden
+        ):
+            formulas = each(lambda expr: expr.xreplace({dummy: name for name, dummy in hidden.items()}))
+        return replace(self, **formulas)
 
     def row(self, prediction: Any, params: Sequence[Any]) -> Row:
         from .output_metric import custom_piece
@@ -339,7 +370,9 @@ class Loss(PredictionLoss):
             prediction = tuple(prediction.as_explicit())
         predicted, names = expressions_of(prediction), expressions_of(self.outputs)
         if len(predicted) != len(names):
-            raise ModelError(f"The prediction has {len(predicted)} entries, but Loss has {len(names)} outputs.")
+            raise ModelError(
+                f"The prediction has {len(predicted)} entries, but Loss has {len(names)} outputs."
+            )
         if held := variables_in([self.L, *expressions_of(self.metric)]).intersection(params) - set(names):
             raise ModelError(
                 f"The loss holds the parameter {', '.join(sorted(param.name for param in held))}. "

@@ -12,12 +12,13 @@ import sympy as sp
 from . import symbolic
 from .complexes import complex_parts, is_complex, observed_symbols, split
 from .errors import ModelError
+from .functions import CrossEntropy, Entry
 from .intermediates import as_expression
 from .losses import ABOVE_ZERO, PredictionLoss, as_formula, expressions_of, map_formula, scalars_of
 from .metrics import canonical_kind
 from .pieces import Condition, Piece, Row, new_slots
 from .robust import RobustLoss
-from .symbols import as_parameters, check_variables, variables_in
+from .symbols import as_parameters, check_scalars, check_variables, variables_in
 
 if TYPE_CHECKING:
     from .bound import BoundProblem
@@ -145,7 +146,9 @@ class Problem:
         """Shorthand for `compile(method).solve(...)`."""
         return self.compile(method).solve(start, data, **options)
 
-    def solve_many(self, start: Any, data: Any = None, *, method: str | Method = "auto", **options: Any) -> Any:
+    def solve_many(
+        self, start: Any, data: Any = None, *, method: str | Method = "auto", **options: Any
+    ) -> Any:
         """Shorthand for `compile(method).solve_many(...)`."""
         return self.compile(method).solve_many(start, data, **options)
 
@@ -155,10 +158,15 @@ class Problem:
     def _repr_latex_(self) -> str:
         total = " + ".join(
             (r"\sum_{\text{rows}} " if term.variables - set(self.params) else "")
-            + rf"\left[{sp.latex(term.row.value)}\right]"
+            + (r"\sum_{j} " if _runs_along_a_column(term.row.value) else "")
+            + rf"\left[{sp.latex(symbolic.readable(sp.Matrix([term.row.value]))[0])}\right]"
             for term in self.terms
         )
         return rf"$\displaystyle \min_{{{', '.join(map(sp.latex, self.params))}}} {total}$"
+
+
+def _runs_along_a_column(value: sp.Expr) -> bool:
+    return value.has(Entry) and not value.has(CrossEntropy)
 
 
 class Term(Problem):
@@ -195,6 +203,7 @@ class Term(Problem):
 
     def _normalise(self, **values: Any) -> None:
         vars(self).update(values, params=as_parameters(self.params))
+        check_scalars(self.expressions)
         self.check()
 
 
@@ -212,6 +221,8 @@ class Objective(Term):
             raise ModelError(f"The objective must be a scalar, not shape {f.shape}. Use Residuals or so.dot.")
         if is_complex(f):
             raise ModelError("The objective is complex. Minimise its Abs, or fit it as Residuals.")
+        if self.likelihood not in (True, False):
+            raise ModelError(f"likelihood must be True or False, not {self.likelihood!r}.")
         self._normalise(f=f[0, 0] if isinstance(f, sp.MatrixBase) else f)
 
     @property
@@ -221,7 +232,9 @@ class Objective(Term):
     @cached_property
     def row(self) -> Row:
         slots = new_slots(1)
-        return Row((Piece(scalars_of(self.f), slots, slots[0], None),), "observed" if self.likelihood else None)
+        return Row(
+            (Piece(scalars_of(self.f), slots, slots[0], None),), "observed" if self.likelihood else None
+        )
 
     def _rewritten(self, rewrite: Callable[[Any], Any]) -> dict[str, Any]:
         f = rewrite(self.f)
@@ -292,6 +305,7 @@ class Prediction(Term):
                 f"{self.loss!r}. For a robust loss, use Residuals(prediction - y, params, loss)."
             )
         self._normalise(y=as_formula(self.y, "The prediction"))
+        self.loss.refuse_complex(self.y)
 
     @property
     def expressions(self) -> tuple[sp.Expr, ...]:
@@ -302,7 +316,10 @@ class Prediction(Term):
         return self.loss.row(self.y, self.params)
 
     def _rewritten(self, rewrite: Callable[[Any], Any]) -> dict[str, Any]:
-        return {"y": as_formula(map_formula(self.y, rewrite), "The prediction"), "loss": self.loss.mapped(rewrite)}
+        return {
+            "y": as_formula(map_formula(self.y, rewrite), "The prediction"),
+            "loss": self.loss.mapped(rewrite),
+        }
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ class RobustLoss:
 
     def __post_init__(self) -> None:
         scale = as_expression(self.scale, "The scale of a robust loss")
-        if scale.is_number and not scale.is_positive:
-            raise ModelError(f"The scale of a robust loss must be positive and finite, not {scale}.")
+        if scale.is_Matrix or scale.is_nonpositive or (scale.is_number and not scale.is_positive):
+            raise ModelError(f"The scale of a robust loss must be one positive, finite value, not {scale}.")
         object.__setattr__(self, "scale", scale)
 
     def loss_and_weight(self, r: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

@@ -112,14 +112,15 @@ def _variable(problem: Problem, key: Any) -> Any:
 def _value(old: Any, value: Any) -> Any:
     what = f"The value of {old.name}"
     if isinstance(old, sp.MatrixSymbol):
-        value = as_column(sp.ImmutableMatrix(value) if getattr(value, "ndim", 0) else value, what)
+        value = as_column(value, what)
         if value.shape != old.shape:
             raise ModelError(f"{what} has shape {value.shape}, but {old.name} has shape {old.shape}.")
     else:
         value = as_expression(value, what)
         if value.is_Matrix or isinstance(value, sp.IndexedBase | sp.Lambda):
             raise ModelError(f"{what} must be a scalar, not {value}.")
-    if is_complex(value) or value.has(sp.nan, sp.zoo):
+    never_real = not value.is_Matrix and _with_real_leaves(value).is_extended_real is False
+    if never_real or is_complex(value) or value.has(sp.nan, sp.zoo):
         raise ModelError(f"{what} must be real, not {value}.")
     return value
 

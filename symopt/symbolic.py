@@ -31,6 +31,8 @@ class Calculus:
         return self._chain(expr, param)
 
     def _chain(self, expr: sp.Expr, param: sp.Symbol) -> sp.Expr:
+        if expr.has(sp.Integral):  # A let may hold the variable of integration.
+            expr = expand_lets(expr)
         through = (real_derivative(expr, inner) * self._of_lets[inner, param] for inner in expr.atoms(Let))
         return sp.Add(real_derivative(expr, param), *through)
 

@@ -56,6 +56,29 @@ def as_parameters(params: Any) -> tuple[Any, ...]:
     return params
 
 
+def check_scalars(exprs: Iterable[sp.Basic]) -> None:
+    """Refuse what SymPy lets stand for a number although it is none."""
+    exprs = list(exprs)
+    operands = list(exprs)
+    for expr in subexpressions(exprs):
+        if expr is sp.zoo:
+            raise ModelError("The formula divides by zero: SymPy has turned a part of it into zoo.")
+        if isinstance(expr, sp.MatrixSymbol) and not all(size.is_Integer for size in expr.shape):
+            raise ModelError(f"The shape of {expr.name} must be whole numbers, not {expr.shape}.")
+        if isinstance(expr, sp.Function) and any(arg.is_Matrix for arg in expr.args):
+            raise ModelError(
+                f"{expr} is a function of a whole matrix. Use matrix.applyfunc({expr.func}) for each entry, "
+                "or so.dot(a, b) to get a scalar."
+            )
+        if isinstance(expr, sp.Add | sp.Mul | sp.Pow | sp.Function | Let):
+            operands += parts(expr)
+    for operand in operands:
+        if isinstance(operand, sp.IndexedBase):
+            raise ModelError(f"{operand} is used without an index. Write {operand}[i].")
+        if isinstance(operand, sp.Lambda):
+            raise ModelError(f"{operand} is a function. Call it to get an expression.")
+
+
 def check_variables(params: Iterable[Any], used: set[Any]) -> None:
     """Refuse two different symbols of one name, and parameters that the formula does not use."""
     by_name: dict[str, Any] = {}
