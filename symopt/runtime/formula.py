@@ -84,7 +84,7 @@ def _element(array: np.ndarray, *indices: np.ndarray) -> np.ndarray:
 
 
 _SAME_IN_NUMPY = "exp log sin cos tan sinh cosh tanh sign floor conjugate expm1 log1p log2 log10 exp2 hypot"
-_SAME_IN_SCIPY = "erf erfc erfcx erfi erfinv erfcinv gamma beta polygamma factorial"
+_SAME_IN_SCIPY = "erf erfc erfcx erfi erfinv erfcinv gamma beta polygamma"
 
 FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
@@ -133,6 +133,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "sigmoid": lambda value: np.exp(-np.logaddexp(0, -value)),
     "softplus": lambda value: np.logaddexp(0, value),
     "loggamma": _special("gammaln"),
+    "factorial": lambda value: _special("gamma")(value + 1),
     "binomial": _special("binom"),
     "UnevaluatedExpr": lambda value: value,
     "MatAdd": _folded(np.add),
