@@ -25,6 +25,10 @@ class _Defined(sp.Function):
     def formula(*args: Any) -> sp.Expr:
         raise NotImplementedError
 
+    @classmethod
+    def eval(cls, z: Any) -> Any:
+        return z.applyfunc(cls) if z.is_Matrix and z.shape != (1, 1) else None
+
     def doit(self, **hints: Any) -> sp.Expr:
         return self.formula(*(arg.doit(**hints) for arg in self.args))
 
@@ -45,8 +49,6 @@ class _Defined(sp.Function):
 
 class sigmoid(_Defined):
     """The logistic function 1/(1 + exp(-z))."""
-
-    nargs = 1
 
     @staticmethod
     def formula(*args: Any) -> sp.Expr:
@@ -88,8 +90,6 @@ def _exponent_of(expr: sp.Expr) -> sp.Expr | None:
 class softplus(_Defined):
     """log(1 + exp(z)), without overflow."""
 
-    nargs = 1
-
     @staticmethod
     def formula(*args: Any) -> sp.Expr:
         return sp.log(1 + sp.exp(args[0]))
@@ -107,8 +107,6 @@ class softplus(_Defined):
 
 class erfcx(_Defined):
     """The scaled complementary error function exp(z²)·erfc(z)."""
-
-    nargs = 1
 
     @staticmethod
     def formula(*args: Any) -> sp.Expr:

@@ -28,8 +28,12 @@ def compiled(exprs, points):
         yield [[f, *g, m[0, 0], m[1, 0], m[1, 1]] for f, g, m, _ in sums]
 
 
+def rising(z, k):
+    return sp.gamma(z + k) / sp.gamma(z)
+
+
 def exact(expr, point, digits=60):
-    expr = expr.doit()
+    expr = sp.expand_func(expr.doit()) if expr.has(sp.jn, sp.yn) else expr.doit().replace(sp.rf, rising)
     derivatives = [expr, *(expr.diff(*by) for by in ([a], [b], [a, a], [a, b], [b, b]))]
     derivatives = [d.replace(sp.DiracDelta, lambda *args: sp.S.Zero) for d in derivatives]
     values = {symbol: sp.Float(value, digits) for symbol, value in zip((a, b, x), point, strict=True)}
@@ -100,6 +104,7 @@ def test_functions_mean_what_sympy_means():
     exprs = [getattr(sp, name)(u) for name in inside.split()]
     exprs += [f(-1 / u) for f in (sp.asec, sp.acsc, sp.acoth, sp.acot, sp.gamma)]
     exprs += [f(2, 5 * u) for f in (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.polygamma)]
+    exprs += [sp.jn(1, -u), sp.yn(2, -u), sp.rf(u, x)]
     exprs += [f(x, u) for f in (sp.lowergamma, sp.uppergamma, sp.besselj)]
     exprs += [sp.acosh(1 / u), sp.atan2(a, -b), sp.beta(a, b), so.erfcx(u), sp.cbrt(u), u**-2.5, 3**u, a**b]
     exprs += [

@@ -57,9 +57,10 @@ PROBLEMS = {
     ),
     "classifier": lambda: so.Prediction(so.softmax(V * hidden), [W, bias, V], so.Categorical(h)),
     "scalar network": lambda: so.Prediction(
-        so.dot(bias, (W * x).applyfunc(so.sigmoid)) * a, [W, bias, a], so.Gaussian(y)
+        so.dot(bias, so.sigmoid(W * x)) * a, [W, bias, a], so.Gaussian(y)
     ),
     "tied weights": lambda: so.Residuals(W.T * (W * x).applyfunc(sp.sin) - x, [W]),
+    "factorisation": lambda: so.Objective(so.dot(W * W.T - V, W * W.T - V) + sp.exp((w.T * x)[0, 0]), [W, w]),
     "matrix data": lambda: so.Prediction(a * A * w + bias, [a, w, bias], so.Gaussian(obs, sigma=a)),
 }
 

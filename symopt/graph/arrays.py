@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 KINDS = (Dot, Entry, CrossEntropy, MatrixElement, sp.Indexed, sp.Idx, sp.Sum, sp.Product, sp.Trace)
 _LONGEST_PRODUCT = 1000
+_MOST_WRITTEN_OUT = 100
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,13 @@ class Loop:
 
 def lower(scope: Lowering, expr: Any) -> Node:
     graph = scope.graph
+    if expr.is_Matrix:
+        if _size(expr) > 1:
+            raise ModelError(
+                f"{expr} has shape {expr.shape}, but a scalar is needed there. Apply a function to each entry "
+                "with .applyfunc, and sum entries with so.dot."
+            )
+        return _matrix(scope, expr)
     if isinstance(expr, sp.Idx):
         return scope(expr.label)
     if isinstance(expr, sp.Indexed):
@@ -234,9 +242,11 @@ def _lower_matrix(scope: Lowering, expr: Any) -> Node:
             return scope(scale) * _apply_all(scope, left, _matrix(scope, last))
         if expr.rows == 1:
             return _matrix(scope, expr.T)
+    if _size(expr) <= (9 if expr.has(sp.Inverse) else _MOST_WRITTEN_OUT):
+        return _matrix(scope, expr.as_explicit())
     raise ModelError(
         f"symopt cannot compile the {type(expr).__name__} in {expr}. It takes sums, entrywise products and "
-        "functions, and matrices times columns; write a small matrix out with as_explicit()."
+        f"functions, matrices times columns, and other forms of up to {_MOST_WRITTEN_OUT} entries."
     )
 
 
@@ -251,6 +261,8 @@ def _apply(scope: Lowering, matrix: Any, vector: Node) -> Node:
     graph = scope.graph
     if isinstance(matrix, sp.Identity):
         return vector
+    if isinstance(matrix, sp.DiagMatrix):
+        return _matrix(scope, matrix.args[0]) * vector
     if isinstance(matrix, sp.MatAdd):
         return graph.total(_apply(scope, term, vector) for term in matrix.args)
     if isinstance(matrix, sp.MatMul):

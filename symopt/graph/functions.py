@@ -106,6 +106,16 @@ def _side(z: sp.Expr) -> sp.Expr:
     return sp.Piecewise((-1, z < 0), (1, True))
 
 
+def _spherical(bessel: Any, n: sp.Expr, z: sp.Expr) -> sp.Expr:
+    size = sp.Abs(z, evaluate=False)
+    return _side(z) ** n * sp.sqrt(sp.pi / (2 * size)) * bessel(n + sp.S.Half, size)
+
+
+def _spherical_j(n: sp.Expr, z: sp.Expr) -> sp.Expr:
+    series = (2 * z) ** n * sp.gamma(n + 1) / sp.gamma(2 * n + 2) * (1 - z**2 / (4 * n + 6))
+    return sp.Piecewise((series, z**2 < 1e-8), (_spherical(sp.besselj, n, z), True))
+
+
 # Functions written in terms of the others, by the name of SymPy's class.
 REWRITES: dict[str, Callable[..., Any]] = {
     "cot": lambda z: 1 / sp.tan(z, evaluate=False),
@@ -129,10 +139,12 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "factorial": lambda z: sp.gamma(z + 1),
     "binomial": lambda n, k: sp.gamma(n + 1) / (sp.gamma(k + 1) * sp.gamma(n - k + 1)),
     "beta": lambda a, b=None: sp.gamma(a) * sp.gamma(b or a) / sp.gamma(a + (b or a)),
+    "RisingFactorial": lambda z, k: sp.gamma(z + k) / sp.gamma(z),
+    "FallingFactorial": lambda z, k: sp.gamma(z + 1) / sp.gamma(z - k + 1),
     "digamma": lambda z: sp.polygamma(0, z),
     "trigamma": lambda z: sp.polygamma(1, z),
-    "jn": lambda n, z: sp.sqrt(sp.pi / (2 * z)) * sp.besselj(n + sp.S.Half, z),
-    "yn": lambda n, z: sp.sqrt(sp.pi / (2 * z)) * sp.bessely(n + sp.S.Half, z),
+    "jn": _spherical_j,
+    "yn": lambda n, z: _side(z) * _spherical(sp.bessely, n, z),
     "expm1": lambda z: sp.exp(z) - 1,
     "log1p": lambda z: sp.log(1 + z),
     "exp2": lambda z: 2**z,

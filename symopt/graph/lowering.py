@@ -61,7 +61,7 @@ class Lowering:
     def _lower(self, expr: Any) -> Node:
         if isinstance(expr, Let):
             return self(expr.definition)
-        if isinstance(expr, arrays.KINDS):
+        if isinstance(expr, arrays.KINDS) or expr.is_Matrix:
             return arrays.lower(self, expr)
         if isinstance(expr, complexes.REAL_VALUED):
             return complexes.real_valued(self, expr)
@@ -128,6 +128,8 @@ class Lowering:
             return apply("not", self.condition(expr.args[0]))
         if isinstance(expr, sp.Xor | sp.ITE | sp.Implies | sp.Equivalent):
             return self.condition(expr.to_nnf(simplify=False))
+        if isinstance(expr, sp.Contains) and isinstance(expr.args[1], sp.Interval | sp.FiniteSet | sp.Union):
+            return self.condition(expr.args[1].as_relational(expr.args[0]))
         if isinstance(expr, sp.Symbol):
             return apply("not_equal", self(expr), 0)
         raise ModelError(f"symopt cannot compile the condition {expr}. Use comparisons, And, Or and Not.")
