@@ -13,11 +13,17 @@ from .robust import Cauchy, Huber, SoftL1
 
 if TYPE_CHECKING:
     from .invariance import Verdict, check_invariance, invariance_table
+    from .tracing.curve_fit import curve_fit
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that importing symopt stays light.
-_LAZY = {"Verdict": ".invariance", "check_invariance": ".invariance", "invariance_table": ".invariance"}
+_LAZY = {
+    "Verdict": ".invariance",
+    "check_invariance": ".invariance",
+    "invariance_table": ".invariance",
+    "curve_fit": ".tracing.curve_fit",
+}
 
 __all__ = [
     "Bernoulli",
@@ -41,6 +47,7 @@ __all__ = [
     "SymoptError",
     "Verdict",
     "check_invariance",
+    "curve_fit",
     "dot",
     "erfcx",
     "invariance_table",
@@ -56,7 +63,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_LAZY[name], __name__), name)
+    return globals().setdefault(name, getattr(import_module(_LAZY[name], __name__), name))
 
 
 def __dir__() -> list[str]:

@@ -1,0 +1,82 @@
+"""The record of what a function did to its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelError
+
+MOST_STEPS = 20_000
+
+Step = tuple[Any, ...]
+"""An operation's name and its operands' positions. The first steps are the parameters."""
+
+WHOLE_ARRAYS = (
+    "Apply operators and NumPy ufuncs to whole arrays, and use the parameters one by one, "
+    "as in sum(p[j] * x[j] for j in range(len(p)))."
+)
+
+
+class TraceError(ModelError, TypeError):
+    """The function does something to a parameter that cannot be written as a formula for one row."""
+
+    def __str__(self) -> str:
+        return f"curve_fit cannot trace the function: {super().__str__()}"
+
+
+class Tape:
+    """Steps hold only structure, so that equal steps mean one formula. Numbers are kept apart."""
+
+    def __init__(self, parameters: int) -> None:
+        self.steps: list[Step] = [("parameter",)] * parameters
+        self.constants: dict[int, float] = {}
+        self.arrays: dict[int, np.ndarray] = {}
+        self.overwritten: dict[int, tuple[np.ndarray, Any]] = {}
+        """By id, the plain arrays that a traced value was written into, and that value."""
+        self._captured: dict[int, tuple[np.ndarray, int]] = {}
+
+    def record(self, *step: Any) -> int:
+        position = len(self.steps)
+        if position > MOST_STEPS:
+            raise TraceError(f"it takes over {MOST_STEPS} steps, as a loop over rows would. {WHOLE_ARRAYS}")
+        self.steps.append(step)
+        return position
+
+    def constant(self, value: float) -> int:
+        position = self.record("constant")
+        self.constants[position] = value
+        return position
+
+    def capture(self, array: np.ndarray) -> int:
+        """An array's present values. The function may go on to change one that is writeable."""
+        if known := self._captured.get(id(array)):
+            kept = self.arrays[known[1]]
+            if kept is array or np.array_equal(kept, array):
+                return known[1]
+        position = self.record("mask" if array.dtype == bool else "column")
+        self.arrays[position] = array.astype(float, copy=array.flags.writeable)
+        self._captured[id(array)] = array, position
+        return position
+
+    def needed_by(self, result: int) -> list[int]:
+        """The steps that lead to one, in order."""
+        needed = {result}
+        for position in range(result, -1, -1):
+            if position in needed:
+                needed.update(self.steps[position][1:])
+        return sorted(needed)
+
+    def rearranged(self, result: int, move: Callable[[np.ndarray], np.ndarray]) -> int:
+        """A result with its entries moved. Steps act entry by entry, so it is enough to move the arrays."""
+        moved: dict[int, int] = {}
+        for position in self.needed_by(result):
+            name, *operands = self.steps[position]
+            if position in self.arrays:
+                moved[position] = self.record(name)
+                self.arrays[moved[position]] = np.asarray(move(self.arrays[position]))
+            elif any(operand in moved for operand in operands):
+                moved[position] = self.record(name, *(moved.get(operand, operand) for operand in operands))
+        return moved.get(result, result)
