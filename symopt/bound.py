@@ -92,7 +92,7 @@ class BoundProblem:
         return evaluation.run("jacobian", self._data, x).reshape(-1, x.size)
 
     def conditioning(self, x: Any) -> Conditioning:
-        """The Hessian's extreme eigenvalues at x, κ, and the best and the diverging rate of gradient descent."""
+        """The Hessian's extreme eigenvalues at x, κ, and gradient descent's best and diverging rates."""
         size = self._at(x)[1].size
         if size <= LARGEST_DIAGONALISED:
             hessian = self.hessian(x)

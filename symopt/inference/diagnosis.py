@@ -41,7 +41,7 @@ def explain_non_finite(problem: Problem, inputs: Inputs, x: np.ndarray) -> str:
         return not all(np.isfinite(v).all() for v in solver.evaluate(part, x, name) if v is not None)
 
     names = [name for name in _SUBJECTS if name in ("value", "gradient") or len(x) <= 1000]
-    name = next((name for name in names if solver.offers(name) and fails(name, data.rows)), None)
+    name = next((name for name in names if solver.kernels.offers(name) and fails(name, data.rows)), None)
     if name is None:
         return "A derivative of the model is not finite at the start. Try another start."
 

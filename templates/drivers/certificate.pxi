@@ -63,6 +63,8 @@ cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
     if not 0 < relative < INFINITY:
         return 0
     set_multiple(v, 0.9 / relative, v, s.d)
+    if not curved:  # A null direction is known only so well.
+        level += DBL_EPSILON * weighted_norm(s.system.scale, v, s.d) ** 2
     shape = shape_along(s, v, 1, level)
     if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
         predicted = -model_decrease(&s.system, v) - inner(s.here.g, v, s.d)

@@ -35,13 +35,10 @@ cdef void assess(Solve* s) noexcept nogil:
     """Find the undamped step within the active set, and its decrement."""
     cdef System* m = &s.system
     cdef Py_ssize_t j
-    cdef double extent = 0
     cdef bint again = True
     hold_active(s)
     load_system(m, &s.here, s.metric, s.held)
-    for j in range(s.d):  # The start keeps the floor above zero where both x and f tend to zero.
-        extent += (m.scale[j] * max(fabs(s.here.x[j]), 1e-4 * fabs(s.start[j]))) ** 2
-    gauge(s, sqrt(extent))
+    gauge(s, weighted_norm(m.scale, s.here.x, s.d))
     if s.method.trusts and s.metric == NATURAL:
         update_weights(s)
     while again:
@@ -73,7 +70,20 @@ cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
     return True
 
 
+cdef bint try_zeros(Solve* s) noexcept nogil:
+    """Where f and some parameters tend to zero together, no relative test ever holds: go to the limit."""
+    cdef Py_ssize_t j
+    for j in range(s.d):
+        s.probe[j] = -s.here.x[j] if s.direction[j] / s.here.x[j] < -0.02 else 0
+    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude < 1e-6 * s.here.magnitude):
+        return False
+    s.rate, s.decrease = 0, s.here.f - s.trial.f
+    return s.decrease > 0
+
+
 cdef bint find_lower_point(Solve* s) noexcept nogil:
+    if s.here.magnitude < 1e-24 * (s.first_value - s.here.f) and try_zeros(s):
+        return True
     if s.decrement <= s.noise and place_trial(s, 1, s.direction):  # f cannot judge this step, but g will.
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
@@ -105,10 +115,10 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
         if progress.polishing <= 0:
             use_metric(s, s.first_metric)
     elif s.metric == NATURAL:
-        if 0.2 * last_decrease < s.decrease < 1e-4 * s.reference:
+        if 0.2 * last_decrease < s.decrease < 1e-5 * s.reference:
             progress.slow += 1
         else:
-            progress.slow = 0
+            progress.slow = max(progress.slow - 1, 0)
         if progress.slow >= progress.patience:
             progress.slow, progress.patience, progress.polishing = 0, 4 * progress.patience, 8
             use_metric(s, HESSIAN)
@@ -225,6 +235,7 @@ cdef int name_runaways(Solve* s, int status) noexcept nogil:
 cdef bint begin(Solve* s, int name) noexcept nogil:
     """Forget any earlier solve, and evaluate the start."""
     cdef Py_ssize_t j
+    s.iterations = 0
     s.decrease = s.last_decrement = s.hidden_noise = s.radius = s.damping = s.pieces = 0
     s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
     for j in range(s.d):
@@ -240,32 +251,25 @@ cdef bint begin(Solve* s, int name) noexcept nogil:
     return True
 
 
-cdef int attempt_solve(Solve* s) noexcept nogil:
+cdef int run_solve(Solve* s) noexcept nogil:
+    """Minimise from `start`, within `low`, `high` and `fixed`. The answer is `here`. Gives the status."""
     cdef int status = 0
+    s.evaluator.evaluations, s.system.signed = 0, False
     if not begin(s, s.method_pass):
-        return NOT_FINITE
+        return s.evaluator.stop or NOT_FINITE
     report(s)
     if s.method.direction != NULL:
         s.memory[0] = 0
         status = approach(s)
     if status == 0:
         status = converge(s) if use_metric(s, s.first_metric) else STALLED
-    return name_runaways(s, status)
-
-
-cdef int run_solve(Solve* s) noexcept nogil:
-    """Minimise from `start`, within `low`, `high` and `fixed`. The answer is `here`. Gives the status."""
-    cdef int status
-    s.iterations = s.evaluator.evaluations = 0
-    s.system.signed, s.boldness = False, 1
-    status = attempt_solve(s)
-    return s.evaluator.stop or status
+    return s.evaluator.stop or name_runaways(s, status)
 
 
 cdef int run_step(Solve* s, double eta) noexcept nogil:
     """One bare step from `start` to `here`, with the memory in place. Gives 0 or a status."""
     cdef double slope
-    s.iterations, s.system.signed = 0, True
+    s.system.signed = True
     if not begin(s, s.method_pass):
         return s.evaluator.stop or NOT_FINITE
     if s.method.direction != NULL:

@@ -80,7 +80,6 @@ cdef struct Solve:
     double* weight
     double radius
     double damping
-    double boldness         # The first radius, relative to the start
 
 
 cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:

@@ -1,5 +1,9 @@
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
+cdef enum:
+    STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
+
+
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     cdef Py_ssize_t j
@@ -8,7 +12,7 @@ cdef void update_weights(Solve* s) noexcept nogil:
     if s.radius == 0:
         for j in range(s.d):
             s.probe[j] = s.here.x[j] if s.system.unit[j] else 0
-        s.radius = s.boldness * (weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1)
+        s.radius = weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1
         if s.linear:
             s.radius = INFINITY
 
@@ -63,6 +67,25 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
     return projected
 
 
+cdef void bend_step(Solve* s, double length) noexcept nogil:
+    """A straight step climbs the wall of a curved valley. Try a short second step, back down from there."""
+    cdef double radius = s.radius, damping = s.damping
+    cdef bint lower
+    s.spare, s.here, s.trial = s.here, s.trial, s.spare
+    load_system(&s.system, &s.here, NATURAL, s.held)
+    s.radius, s.damping = 0.15 * length, 4 * damping
+    damp(s, s.probe)
+    s.radius, s.damping = radius, damping
+    lower = place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.f < s.here.f
+    if not lower:
+        s.here, s.trial = s.trial, s.here
+    s.here, s.spare = s.spare, s.here
+    copy(s.step, s.trial.x, s.d)
+    add_multiple(s.step, -1, s.here.x, s.d)
+    s.decrease = trial_decrease(s)
+    load_system(&s.system, &s.here, NATURAL, s.held)
+
+
 cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
     cdef double whole = weighted_norm(s.weight, s.direction, s.d), length, predicted, ratio
@@ -89,6 +112,9 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
         if predicted > 0 and evaluate_trial(s):
             s.decrease = trial_decrease(s)
             ratio = s.decrease / predicted
+            if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.clipped or s.system.matrix_free):
+                bend_step(s, length)
+                ratio, damped = s.decrease / predicted, True
         if not ratio >= 0.25:
             s.radius = (0.5 if ratio > -1 else 0.25) * min(s.radius, length)
             s.damping *= 2

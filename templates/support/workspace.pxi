@@ -76,7 +76,8 @@ cdef class Workspace(Passes):
         cdef double** vectors[18]
         vectors[:] = [
             &s.start, &s.low, &s.high, &s.gradient, &s.direction, &s.step, &s.last_step, &s.probe, &s.weight,
-            &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product, <double**>&s.fixed,
+            &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product,
+            <double**>&s.fixed,
         ]
         if not reserve(&self.memory, 24 * padded(d) + 4 * padded(d * width) + padded(s.method.memory) + 32):
             raise MemoryError()
