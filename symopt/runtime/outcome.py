@@ -55,6 +55,10 @@ class Outcome:
     def information_kind(self) -> str | None:
         return self._answer.matrix and list(PASSES)[self._answer.metric]
 
+    def natural_inverse(self) -> np.ndarray | None:
+        """A quick inverse of `information`, if that is the natural metric and well-conditioned."""
+        return self._answer.natural_inverse()
+
     @property
     def factor(self) -> np.ndarray | None:
         root = self._answer.root

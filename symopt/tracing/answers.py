@@ -22,9 +22,6 @@ CURVATURES: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
 }
 """ρ′ + 2zρ″ at z = (r/f_scale)², with which SciPy weights each row in a robust fit's covariance."""
 
-WELL_CONDITIONED = 1e8
-"""The most that correlations may inflate a variance for a plain inverse to be good enough."""
-
 
 class FitNotFound(ConvergenceError, RuntimeError):
     """SciPy raises a RuntimeError."""
@@ -39,7 +36,7 @@ class Answer:
     x: np.ndarray
     value: float
     evaluations: int
-    information: np.ndarray | None = None
+    _inverse: np.ndarray | None = None
 
     def __init__(self, problem: Problem, data: dict[str, Any], options: Options) -> None:
         self.problem, self.data, self.options = problem, data, options
@@ -55,8 +52,8 @@ class Answer:
         if not fit.converged:
             raise FitNotFound(fit.message, fit)
         self.x, self.value, self.evaluations, self._fit = fit.x, fit.value, fit.evaluations, fit
-        if fit._outcome.information_kind == "natural" and not self.options.loss:
-            self.information = fit._outcome.information
+        if not self.options.loss:
+            self._inverse = fit._outcome.natural_inverse()
 
     def describe(self) -> str:
         return self._fit.message
@@ -83,15 +80,15 @@ class Answer:
 
     def covariance(self) -> np.ndarray | None:
         """(JᵀJ)⁻¹, or None if there is none. As in SciPy, parameters on a bound count like the others."""
-        if self.information is not None and (inverse := _plain_inverse(self.information)) is not None:
-            return inverse
+        if self._inverse is not None:
+            return self._inverse
         jacobian = self.jacobian(self.x)
         if self.options.loss:
             curvature = CURVATURES[self.options.loss]((self.residuals(self.x) / self.options.scale) ** 2)
             jacobian = jacobian * np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None]
         if not np.isfinite(jacobian).all():
             return None
-        scaled = invert_factor(np.linalg.qr(jacobian, mode="r"), np.ones(self.x.size, bool))
+        scaled = invert_factor(np.asarray(np.linalg.qr(jacobian, mode="r")), np.ones(self.x.size, bool))
         return (
             scaled.covariance.dense() * np.outer(scaled.scale, scaled.scale)
             if scaled.rank == self.x.size
@@ -150,12 +147,3 @@ class CorrelatedAnswer(Answer):
         if not fit.success:
             raise FitNotFound(fit.message)
         self.x, self.value, self.evaluations, self._fit = fit.x, fit.cost, fit.nfev, fit
-
-
-def _plain_inverse(information: np.ndarray) -> np.ndarray | None:
-    try:
-        inverse = np.linalg.inv(information)
-    except np.linalg.LinAlgError:
-        return None
-    inflations = (inverse.diagonal() * information.diagonal()).tolist()
-    return (inverse + inverse.T) / 2 if all(0 < k < WELL_CONDITIONED for k in inflations) else None

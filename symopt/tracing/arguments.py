@@ -46,7 +46,7 @@ def check_start(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The start, and the limits as rows (low, high), or None if there are none."""
     if p0 is None:
-        start = np.ones(len(argument_names(function)))
+        start = np.array([1.0] * len(argument_names(function)))
         if not start.size:
             raise DataError("Unable to determine number of fit parameters. Give p0.")
     else:
@@ -135,7 +135,7 @@ def _real(values: Any, name: str) -> np.ndarray:
 
 
 def require(is_good: np.ndarray, name: str, message: str) -> None:
-    if not is_good.all():
+    if np.count_nonzero(is_good) < is_good.size:  # Quicker than all(), which matters in a small fit.
         raise DataError(f"{message}: see {name}{np.argwhere(np.atleast_1d(~is_good))[0].tolist()}.")
 
 

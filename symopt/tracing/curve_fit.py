@@ -59,7 +59,7 @@ def curve_fit(
     data, is_exact = curve.data(result, y.size, x if is_finite else None)
     if not is_exact:
         require(np.isfinite(evaluate(f, x, start)), "f(xdata, *p0)", f"{NOT_FINITE} at the start")
-    data |= {OBSERVED: y, WEIGHT: weights, SCALE: options.scale}
+    data[OBSERVED], data[WEIGHT], data[SCALE] = y, weights, options.scale
 
     problem, used = curve.problem, curve.used
     answer = (

@@ -6,6 +6,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,8 @@ def curve_for(
 
 def argument_names(function: Callable[..., Any]) -> list[str]:
     """The function's positional arguments after the first, so far as they can be known."""
+    if type(function) is FunctionType and not vars(function):  # inspect would take as long as a small fit.
+        return list(function.__code__.co_varnames[1 : function.__code__.co_argcount])
     try:
         arguments = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):

@@ -56,7 +56,7 @@ class Tape:
             kept = self.arrays[known[1]]
             if kept is array or np.array_equal(kept, array):
                 return known[1]
-        position = self.record("mask" if array.dtype == bool else "column")
+        position = self.record("mask" if array.dtype.kind == "b" else "column")
         self.arrays[position] = array.astype(float, copy=array.flags.writeable)
         self._captured[id(array)] = array, position
         return position

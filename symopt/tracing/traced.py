@@ -225,6 +225,8 @@ def lift(tape: Tape, value: Any) -> Traced:
         return value
     if id(value) in tape.overwritten:
         return tape.overwritten[id(value)][1]
+    if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":
+        return Traced(tape, tape.capture(value), value.shape)
     array = np.asarray(value)
     if array.dtype.kind == "O":
         return _lift_objects(tape, array)

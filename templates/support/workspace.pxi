@@ -24,6 +24,34 @@ cdef class Answer:
     cdef readonly bytes matrix  # The metric's lower triangle, if it is kept
     cdef readonly bytes root    # The whitened rows' triangle, if it was used
 
+    def natural_inverse(self):
+        """The inverse of the kept natural metric, or None if it is too near singular for plain sweeps."""
+        if self.matrix is None or self.metric != NATURAL:
+            return None
+        cdef Py_ssize_t d = len(self.marks), i, j, k
+        cdef const double* m = <const double*><const char*>self.matrix
+        inverse = numpy.empty((d, d))
+        cdef double* a = <double*>address_of(inverse, 8 * d * d)
+        cdef double pivot
+        for i in range(d):
+            for j in range(i + 1):
+                a[i * d + j] = a[j * d + i] = -m[i * d + j]
+        for k in range(d):  # Sweeping -M on every pivot gives M⁻¹, and keeps it exactly symmetric.
+            pivot = a[k * d + k]
+            if not pivot < 0:
+                return None
+            for i in range(d):
+                for j in range(i + 1):
+                    if i != k and j != k:
+                        a[i * d + j] = a[j * d + i] = a[i * d + j] - a[k * d + i] / pivot * a[k * d + j]
+            for i in range(d):
+                a[i * d + k] = a[k * d + i] = a[k * d + i] / pivot
+            a[k * d + k] = -1 / pivot
+        for k in range(d):
+            if not a[k * d + k] * m[k * d + k] < 1e8:
+                return None
+        return inverse
+
 
 cdef inline bytes packed(const void* values, Py_ssize_t size):
     return PyBytes_FromStringAndSize(<const char*>values, size)
