@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import methods
-from .errors import BuildError, ConvergenceError, DataError, ModelError, SymoptError
+from .errors import BuildError, ConvergenceError, ConvergenceWarning, DataError, ModelError, SymoptError
 from .functions import dot, erfcx, sigmoid, softmax, softplus, voigt
 from .intermediates import let
 from .losses import Bernoulli, Binomial, Categorical, Gamma, Gaussian, Loss, Poisson
@@ -32,6 +32,7 @@ __all__ = [
     "Categorical",
     "Cauchy",
     "ConvergenceError",
+    "ConvergenceWarning",
     "DataError",
     "Gamma",
     "Gaussian",

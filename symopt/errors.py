@@ -21,6 +21,10 @@ class BuildError(SymoptError):
     """The generated code could not be compiled."""
 
 
+class ConvergenceWarning(RuntimeWarning):
+    """Some fits of a batch failed."""
+
+
 class ConvergenceError(SymoptError):
     """A solve ended without reaching a minimum. `result` holds its last state."""
 

@@ -24,7 +24,7 @@ MACHINERY = (
     "drivers/certificate.pxi",
     "drivers/solve.pxi",
 )
-INTERFACE = ("support/passes.pxi", "support/workspace.pxi", "support/shortcut.pxi")
+INTERFACE = ("support/passes.pxi", "support/workspace.pxi", "support/shortcut.pxi", "drivers/many.pxi")
 
 
 def source(methods: Iterable[str] | None = None, *, alone: bool = True) -> str:

@@ -42,7 +42,7 @@ def keys_of(mapping: Any) -> Iterable[Any] | None:
 
 
 def is_dask(value: Any) -> bool:
-    return hasattr(value, "__dask_graph__") and hasattr(value, "chunks")
+    return hasattr(value, "dask") and hasattr(value, "compute")
 
 
 def pick(mapping: Any, names: Iterable[str], what: str) -> list[Any]:
@@ -84,6 +84,17 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
     if mask is not None and mask.any():
         array = np.where(mask, np.nan, array)
     return _from_objects(array, what) if array.dtype.kind == "O" else array
+
+
+def unconverted(value: Any, what: str) -> Any:
+    """Like `as_numbers`, but masked and Dask arrays stay as they are, to be converted piece by piece."""
+    if is_dask(value):
+        value = value.to_dask_array() if hasattr(value, "to_dask_array") else value
+        value = value.copy().compute_chunk_sizes() if np.isnan(value.size) else value
+    elif not isinstance(value, np.ma.MaskedArray):
+        return as_numbers(value, what)
+    as_numbers(np.empty(0, value.dtype), what)  # Refuses text and dates.
+    return value
 
 
 def _from_objects(array: np.ndarray, what: str) -> np.ndarray:

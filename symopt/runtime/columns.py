@@ -40,6 +40,8 @@ class Data:
     """The residuals of weight zero, which are no observations."""
     reduced: dict[int, tuple[Data, np.ndarray]] = field(default_factory=dict)
     """For each term that omits rows: its own columns, and the numbers of the rows that they keep."""
+    first_row: int = 0
+    """Where these rows begin in the user's data, if they are one chunk of it."""
 
     def of_term(self, term: int) -> tuple[tuple[np.ndarray, ...], tuple[int, ...]]:
         """The columns and the strides that a term's kernel reads."""
@@ -47,7 +49,7 @@ class Data:
         return data.columns, data.strides
 
     def original_row(self, term: int, i: int) -> int:
-        return int(self.reduced[term][1][i] if term in self.reduced else i)
+        return self.first_row + int(self.reduced[term][1][i] if term in self.reduced else i)
 
 
 def data_of(signature: Signature, columns: Sequence[np.ndarray], rows: Sequence[int]) -> Data:

@@ -27,7 +27,9 @@ class Evaluation:
         self._structure = arrow(kernels.signature, layout) if blocks else dense(layout.size)
         self._idle: list[Any] = []
 
-    def run(self, name: str, data: Data, x: np.ndarray, v: np.ndarray | None = None) -> np.ndarray:
+    def run(
+        self, name: str, data: Data, x: np.ndarray, v: np.ndarray | None = None, threads: int = 0
+    ) -> np.ndarray:
         """A pass's flat result. Sums are f and Σ|fᵢ|, then g and the metric, each from a multiple of 8."""
         try:
             passes = self._idle.pop()
@@ -40,7 +42,7 @@ class Evaluation:
         require_memory(size, f"The {name} matrix", "products with it, such as hvp, or fewer parameters")
         out = np.empty(size)
         passes.attach(data)
-        passes.run(name, x, v, out)
+        passes.run(name, x, v, out, threads)
         passes.attach(None)
         self._idle.append(passes)
         return out

@@ -30,6 +30,10 @@ __all__ = [
 ]
 
 
+class NoRowsLeft(DataError):
+    """Every row of a term was omitted."""
+
+
 @dataclass(frozen=True)
 class Inputs:
     parameters: Parameters
@@ -73,7 +77,7 @@ def pick_data(signature: Signature, data: Any) -> list[Any]:
     return pick(data, names, "The data") if names else []
 
 
-def check_data(signature: Signature, data: Any, missing: str = "raise") -> Data:
+def check_data(signature: Signature, data: Any, missing: str = "raise", first_row: int = 0) -> Data:
     check_missing(missing)
     names, given = [variable.name for variable in signature.data], pick_data(signature, data)
     columns = [
@@ -84,8 +88,9 @@ def check_data(signature: Signature, data: Any, missing: str = "raise") -> Data:
         [k for k in term.columns if has_rows(signature.data[k], columns[k])] for term in signature.terms
     ]
     for used in with_rows:
-        _check_alignment({names[k]: given[k] for k in used}, [len(columns[k]) for k in used])
+        check_alignment({names[k]: given[k] for k in used}, [len(columns[k]) for k in used])
     checked = data_of(signature, columns, [len(columns[used[0]]) if used else 1 for used in with_rows])
+    checked = replace(checked, first_row=first_row) if first_row else checked
 
     weightless = 0
     already: set[str] = set()
@@ -98,7 +103,7 @@ def check_data(signature: Signature, data: Any, missing: str = "raise") -> Data:
     return replace(checked, weightless=weightless) if weightless else checked
 
 
-def _check_alignment(given: dict[str, Any], lengths: list[int]) -> None:
+def check_alignment(given: dict[str, Any], lengths: list[int]) -> None:
     """Refuse one term's columns if they cannot be paired row by row."""
     if len(set(lengths)) > 1:
         counts = listed((f"{name} has {n}" for name, n in zip(given, lengths, strict=True)), 12)
@@ -126,7 +131,7 @@ def _omit_missing(signature: Signature, data: Data, term: int, used: list[int]) 
     kept = np.flatnonzero(~absent)
     if not kept.size:
         names = listed(signature.data[k].name for k in suspects)
-        raise DataError(f"No rows are left after omitting those with NaN in {names}.")
+        raise NoRowsLeft(f"No rows are left after omitting those with NaN in {names}.")
     rows = (*data.rows[:term], kept.size, *data.rows[term + 1 :])
     columns = [
         np.take(column, kept, axis=0) if k in used else column for k, column in enumerate(data.columns)

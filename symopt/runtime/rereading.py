@@ -33,9 +33,10 @@ def unchanged_inputs(source: Any, outcome: Any) -> Inputs:
         raise DataError("A pickled result leaves its data behind, and this needs it. Ask before pickling.")
     signature, inputs = source.signature, outcome.inputs
     try:  # An index that has changed must not reach a kernel.
-        for term in range(len(signature.terms)):
-            check_values(signature, inputs.data, term, set())
-        check_indices(signature, inputs.parameters.layout, inputs.data)
+        if not hasattr(inputs.data, "run_pass"):  # Dask's chunks are checked where they are read.
+            for term in range(len(signature.terms)):
+                check_values(signature, inputs.data, term, set())
+            check_indices(signature, inputs.parameters.layout, inputs.data)
     except DataError:
         raise DataError(_CHANGED) from None
 

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..errors import ConvergenceError, DataError, ModelError
-from .arrays import listed
+from .arrays import is_dask, listed
 from .evaluation import Evaluation
-from .gate import Inputs, Layout, check_inputs
+from .gate import Inputs, Layout, check_inputs, check_parameters, pick_data
 from .host import Host
 from .observer import Observer, State
 from .options import check_eta, check_max_iter, check_max_time, check_threads, check_tol
@@ -22,6 +23,9 @@ from .plan import Plan, Recipe, choose, make_plan, require_enough_terms
 from .result import Result
 from .signature import Kernels
 from .status import CONVERGED, MESSAGES, NOT_FINITE
+
+if TYPE_CHECKING:
+    from .batch.result import BatchResult
 
 LAYOUTS_KEPT = 8
 LARGEST_IDLE = 2**20
@@ -80,7 +84,15 @@ class CompiledSolver:
                 if attempt[0].status == CONVERGED:
                     return Result(self, outcome)
                 return self._conclude(outcome, strict)
-        inputs = check_inputs(self.signature, start, data, bounds=bounds, fixed=fixed, missing=missing)
+        if "dask" in sys.modules and any(map(is_dask, pick_data(self.signature, data))):
+            from .cluster.rows import check_chunks
+
+            parameters = check_parameters(self.signature, start, bounds, fixed)
+            inputs = Inputs(
+                parameters, check_chunks(self, parameters.layout, data, missing, check_threads(threads))
+            )
+        else:
+            inputs = check_inputs(self.signature, start, data, bounds=bounds, fixed=fixed, missing=missing)
         return self.run(
             inputs,
             tol=tol,
@@ -92,6 +104,35 @@ class CompiledSolver:
             progress=progress,
             strict=strict,
         )
+
+    def solve_many(
+        self,
+        start: Any,
+        data: Any = None,
+        *,
+        bounds: Any = None,
+        fixed: Any = (),
+        missing: str = "raise",
+        tol: float | None = None,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        threads: int | None = None,
+        progress: bool | None = None,
+        strict: bool = True,
+    ) -> BatchResult:
+        """Independent fits. Data has shape (batch…, rows, *own shape); starts and bounds may have (batch…).
+
+        A fit that fails gets NaN parameters, and one warning counts them. With `strict=False` it keeps its
+        last state instead. `max_time` is for the whole batch.
+        """
+        from .batch.inputs import check_batch
+        from .batch.solving import Limits, solve_many
+
+        limits = Limits(
+            check_tol(tol), check_max_iter(max_iter), check_max_time(max_time), check_threads(threads)
+        )
+        batch = check_batch(self.signature, start, data, bounds, fixed, missing)
+        return solve_many(self, batch, limits, progress, strict)
 
     def run(
         self,
@@ -113,7 +154,8 @@ class CompiledSolver:
         layout = inputs.parameters.layout
         plan = self.plan(layout)
         self._require_applicable(plan, inputs)
-        self.kernels.prepare(plan.passes)
+        if not hasattr(inputs.data, "run_pass"):
+            self.kernels.prepare(plan.passes)
         with (
             self._workspace(layout) as workspace,
             _bar(plan.recipe.name) if progress else nullcontext() as bar,
@@ -227,7 +269,8 @@ class CompiledSolver:
 
     def _conclude(self, outcome: Outcome, strict: bool) -> Result:
         if outcome.status == "not_finite":
-            raise DataError(self.explain_non_finite(outcome.inputs))
+            explainer = getattr(outcome.inputs.data, "explain_non_finite", self.explain_non_finite)
+            raise DataError(explainer(outcome.inputs))
         result = Result(self, outcome)
         if strict and not outcome.converged:
             raise ConvergenceError(f"{outcome.method} did not converge. {outcome.message}", result)

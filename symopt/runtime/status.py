@@ -24,6 +24,8 @@ MESSAGES = {
     "saddle": "This is a saddle point: the Hessian is indefinite. Try another start.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",
     "not_finite": "f or its derivatives are not finite at the start.",
+    "invalid_start": "The start is not finite, or is outside its bounds.",
+    "invalid_data": "The data is missing or not finite, or breaks what the model requires of it.",
     "interrupted": "The solve was interrupted.",
     "out_of_memory": "The solve ran out of memory.",
 }

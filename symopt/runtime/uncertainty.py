@@ -110,10 +110,29 @@ def default_kind(signature: Signature) -> str:
     return "natural" if any(term.predicts for term in signature.terms) else "hessian"
 
 
+def _inverted_metric(signature: Signature, kind: str) -> str:
+    if kind == "sandwich":  # As is usual, least squares leaves the residuals' curvature out.
+        kind = "natural" if all(term.squares for term in signature.terms) else "hessian"
+    return kind if any(term.predicts for term in signature.terms) else "hessian"
+
+
+def default_matrices(signature: Signature) -> tuple[str, ...]:
+    """The passes that the default covariance reads: the one that it inverts, then any filling."""
+    try:
+        kind = default_kind(signature)
+    except ModelError:
+        return ()
+    return (_inverted_metric(signature, kind), *(["row_outer_product"] if kind == "sandwich" else []))
+
+
 def count_observations(signature: Signature, data: Data) -> int:
-    """The residuals or observations. An Objective without rows is a prior, and has none."""
-    pairs = zip(signature.terms, data.rows, strict=True)
-    return sum(n * max(term.residuals, 1) for term, n in pairs if term.predicts or n > 1) - data.weightless
+    return count_rows(signature, data.rows) - data.weightless
+
+
+def count_rows(signature: Signature, rows: Any) -> Any:
+    """The residuals or observations in these rows. An Objective without rows is a prior, and has none."""
+    pairs = zip(signature.terms, rows, strict=True)
+    return sum(n * max(term.residuals, 1) * (term.predicts | (n > 1)) for term, n in pairs)
 
 
 def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
@@ -135,15 +154,10 @@ def estimate(source: Any, outcome: Any, kind: str) -> Uncertainty:
     at_bound &= ~parameters.fixed
     free = ~(parameters.fixed | at_bound)
 
-    metric = kind
-    if kind == "sandwich":  # As is usual, least squares leaves the residuals' curvature out.
-        metric = "natural" if all(term.squares for term in signature.terms) else "hessian"
-    else:
+    if kind != "sandwich":
         require_likelihood(signature)
-    if not any(term.predicts for term in signature.terms):
-        metric = "hessian"
     matrices = _Matrices(source, outcome)
-    inverse = matrices.inverse(metric, free)
+    inverse = matrices.inverse(_inverted_metric(signature, kind), free)
 
     dof = count_observations(signature, outcome.inputs.data) - inverse.rank
     noise_variance = (2 * outcome.value / dof if dof > 0 else math.nan) if is_estimated(signature) else None

@@ -54,6 +54,7 @@ cdef class Passes:
     cdef Py_ssize_t columns
     cdef Py_ssize_t parameter_extents
     cdef Py_ssize_t data_extents
+    cdef bint grouped       # Whether metrics are stored by groups
     cdef object host
     cdef object data        # Kept alive while the evaluator points into it
     cdef object elsewhere
@@ -65,6 +66,7 @@ cdef class Passes:
         cdef Py_ssize_t t
         signature = host.kernels.signature
         self.host, self.columns = host, len(signature.data)
+        self.grouped = width != layout.size or slots != list(range(width))
         self.parameter_extents, self.data_extents = len(layout.extents), 0
         for variable in signature.data:
             self.data_extents += variable.rank
@@ -99,7 +101,7 @@ cdef class Passes:
     cpdef attach(self, data):
         """Read this checked data from now on. None lets go of it.
 
-        Data with a method `run_pass(name, x, v, out)` is evaluated by that, in place of the kernels.
+        Data with a method `run_pass(name, x, v, out, grouped)` is evaluated by that, in place of the kernels.
         """
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t t, k
@@ -158,7 +160,7 @@ cdef class Passes:
                 e.loaded[n] = True
             elif errand == EVALUATE_ELSEWHERE:
                 v = view_of(b, e.d).copy() if NATURAL_TIMES <= n <= OUTER_PRODUCT_TIMES else None
-                self.elsewhere(PASS_NAMES[n], view_of(a, e.d).copy(), v, view_of(c, result_size(e, n)))
+                self.elsewhere(PASS_NAMES[n], view_of(a, e.d).copy(), v, view_of(c, result_size(e, n)), self.grouped)
             elif errand == COUNT_THREADS:
                 e.threads = self.host.default_threads()
             elif errand == POLL:

@@ -69,6 +69,19 @@ cdef void place_point(Point* point, double** free_space, Py_ssize_t d, Py_ssize_
     point.m = point.g + padded(d)
 
 
+cdef inline bint keeps_metric(Solve* s) noexcept nogil:
+    return s.d <= LARGEST_KEPT and s.stores_metric and not s.system.arms
+
+
+cdef int solve_for_answer(Solve* s) noexcept nogil:
+    """Solve, and end in the metric that error bars need if that is cheap."""
+    cdef int status = run_solve(s)
+    if status == CONVERGED and s.predicts and s.here.name != NATURAL and keeps_metric(s):
+        if pass_work(s.evaluator, NATURAL) < SMALL_WORK:
+            use_metric(s, NATURAL)
+    return status
+
+
 cdef class Workspace(Passes):
     """All the memory of a solve that follows a `runtime.plan.Plan`. It can be used again and again."""
 
@@ -144,19 +157,20 @@ cdef class Workspace(Passes):
         finally:
             self.data = self.elsewhere = self.observer = None
 
-    cdef Answer run_solve(self, double tol, Py_ssize_t max_iter, double max_time, int threads):
+    cdef inline void set_limits(self, double tol, Py_ssize_t max_iter, double max_time, int threads) noexcept:
         cdef Solve* s = &self.state
-        cdef Answer answer = Answer.__new__(Answer)
-        cdef bint kept = s.d <= LARGEST_KEPT and s.stores_metric and not s.system.arms
         s.tol = tol if tol >= 0 else self.default_tol
         s.max_iter = max_iter if max_iter >= 0 else self.default_max_iter
         s.observed = self.observer is not None
         self.arm(threads, max_time)
+
+    cdef Answer run_solve(self, double tol, Py_ssize_t max_iter, double max_time, int threads):
+        cdef Solve* s = &self.state
+        cdef Answer answer = Answer.__new__(Answer)
+        cdef bint kept = keeps_metric(s)
+        self.set_limits(tol, max_iter, max_time, threads)
         with nogil:
-            answer.status = run_solve(s)
-            if kept and answer.status == CONVERGED and s.predicts and s.here.name != NATURAL:
-                if pass_work(s.evaluator, NATURAL) < SMALL_WORK:  # Error bars need this metric.
-                    use_metric(s, NATURAL)
+            answer.status = solve_for_answer(s)
         self.raise_errors()
         answer.value, answer.decrement, answer.metric = s.here.f, s.decrement, s.here.name
         answer.iterations, answer.evaluations = s.iterations, self.evaluator.evaluations

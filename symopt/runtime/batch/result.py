@@ -1,0 +1,246 @@
+"""What `solve_many` returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ...errors import ConvergenceError, DataError
+from ..arrays import ByName, listed
+from ..columns import Data
+from ..gate import Inputs, Parameters
+from ..outcome import Outcome
+from ..parameters import check_bounds
+from ..rereading import Detached
+from ..result import Result
+from ..signature import PASSES
+from ..status import CONVERGED, STATUSES
+from ..uncertainty import default_matrices, require_likelihood
+from .covariance import Spread, observations, spread_of
+from .inputs import Batch
+from .records import IS_FIXED, MARKS, ON_BOUND, Records
+
+_BLOCK = 2**16  # Entries of covariance matrices at a time
+
+
+class BatchResult:
+    """The members of a `Result`, as arrays over the batch."""
+
+    trace = None
+
+    def __init__(self, source: Any, batch: Batch, records: Records, method: str) -> None:
+        self.shape, self.method = batch.shape, method
+        self._source, self._records, self._layout, self._rows = source, records, batch.layout, batch.rows
+        self._inputs_of: Callable[[int], Inputs] | None = batch.check_one
+
+    x = property(lambda self: self._shaped(self._records.x), doc="(batch…, parameters)")
+    value = property(lambda self: self._shaped(self._records.value))
+    iterations = property(lambda self: self._shaped(self._records.iterations))
+    evaluations = property(lambda self: self._shaped(self._records.evaluations))
+    converged = property(lambda self: (self._records.status == CONVERGED).reshape(self.shape))
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        return self._shaped(np.array(STATUSES, object)[self._records.status])
+
+    @cached_property
+    def message(self) -> np.ndarray:
+        records, known = self._records, {}
+        messages = np.empty(len(records.status), object)
+        messages.fill("A further step would lower f by less than the tolerance.")
+        for i in np.flatnonzero(records.status != CONVERGED).tolist():
+            key = records.status[i], records.iterations[i], records.flags[i].tobytes()
+            if key not in known:
+                known[key] = self._outcome(i, self._bare_inputs(i)).message
+            messages[i] = known[key]
+        return self._shaped(messages)
+
+    @property
+    def params(self) -> ByName:
+        return self._layout.unflatten(self.x)
+
+    def __getitem__(self, parameter: Any) -> np.ndarray:
+        try:
+            span, shape = self._layout.locate(parameter, "the result")
+        except DataError as error:
+            raise KeyError(f"{error} For one fit of the batch, use at().") from None
+        return self._records.x[:, span].reshape(self.shape + shape).copy()
+
+    @cached_property
+    def at_bound(self) -> np.ndarray:
+        """A tuple of names for each fit."""
+        return self._names(self._records.flags & ON_BOUND != 0)
+
+    @cached_property
+    def undetermined(self) -> np.ndarray:
+        """A tuple of names for each fit."""
+        return self._names(self._records.flags & MARKS != 0)
+
+    @property
+    def stderr(self) -> ByName:
+        """As a single fit's, and NaN where the fit failed."""
+        return self._layout.unflatten(self._stderr)
+
+    @cached_property
+    def covariance(self) -> np.ndarray:
+        """(batch…, parameters, parameters)"""
+        return self._gather("covariance", (self._layout.size,) * 2)
+
+    @property
+    def correlation(self) -> np.ndarray:
+        errors = np.where(np.isfinite(self._stderr) & (self._stderr > 0), self._stderr, np.nan)
+        return (self.covariance / (errors[..., None] * errors[..., None, :])).clip(-1, 1)
+
+    @property
+    def observations(self) -> np.ndarray:
+        return observations(self._source.signature, self._rows, self._records).reshape(self.shape)
+
+    @cached_property
+    def dof(self) -> np.ndarray:
+        return self._gather("dof", (), int)
+
+    def at(self, *index: Any) -> Result:
+        """One fit, with all that a single result can do."""
+        index = index[0] if len(index) == 1 and isinstance(index[0], tuple) else index
+        if len(index) != len(self.shape):
+            raise IndexError(
+                f"A batch of shape {self.shape} needs {len(self.shape)} indices, not {len(index)}."
+            )
+        places = [range(n)[i] for n, i in zip(self.shape, index, strict=True)]
+        return self._single(int(np.ravel_multi_index(places, self.shape)))
+
+    def best(self, axis: int | None = None) -> Any:
+        """The converged fit with the least f, as a `Result`; or the best along one axis, as a batch."""
+        values = np.where(self.converged, self.value, np.inf)
+        if axis is None:
+            if not self.converged.any():
+                raise ConvergenceError(f"No fit converged, so there is no best. {self.summary()}", self)
+            return self._single(int(values.argmin()))
+        numbers = np.arange(values.size).reshape(self.shape)
+        winners = np.take_along_axis(numbers, values.argmin(axis, keepdims=True), axis).squeeze(axis)
+        chosen, inputs_of = object.__new__(BatchResult), self._inputs_of
+        vars(chosen).update(
+            self._essentials(),
+            shape=winners.shape,
+            _records=self._records.select(winners.ravel()),
+            _inputs_of=inputs_of and (lambda i: inputs_of(int(winners.flat[i]))),
+        )
+        return chosen
+
+    def summary(self) -> str:
+        """How many fits ended in each way."""
+        counts = np.bincount(self._records.status, minlength=len(STATUSES))
+        total, reasons = len(self._records.status), np.argsort(-counts, kind="stable")
+        failures = [f"{counts[k]:,} {STATUSES[k]}" for k in reasons if counts[k] and k != CONVERGED]
+        if not failures:
+            return f"All {total:,} fits converged."
+        return f"{total - counts[CONVERGED]:,} of {total:,} fits failed: {listed(failures, len(failures))}."
+
+    def to_frame(self) -> Any:
+        """A pandas DataFrame with a row for each fit: parameters, their errors if any, f and the status."""
+        import pandas as pd
+
+        records, labels = self._records, list(map(self._layout.label, range(self._layout.size)))
+        columns = [*zip(labels, records.x.T, strict=True)]
+        if default_matrices(self._source.signature):
+            errors = self._stderr.reshape(records.x.shape).T
+            columns += zip((f"{label} stderr" for label in labels), errors, strict=True)
+        columns += [("value", records.value), ("status", self.status.ravel())]
+        index = pd.MultiIndex.from_product(map(range, self.shape)) if len(self.shape) > 1 else None
+        frame = pd.DataFrame({k: values for k, (_, values) in enumerate(columns)}, index)
+        return frame.set_axis([name for name, _ in columns], axis=1)  # A parameter may be named "value".
+
+    def __repr__(self) -> str:
+        return f"<BatchResult of shape {self.shape} by {self.method}. {self.summary()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self._essentials(), "_source": self._detached, "_inputs_of": None}
+
+    def _essentials(self) -> dict[str, Any]:
+        return {
+            name: vars(self)[name] for name in ("shape", "method", "_source", "_records", "_layout", "_rows")
+        }
+
+    @property
+    def _detached(self) -> Detached:
+        return Detached(self._source.signature, getattr(self._source, "problem", None))
+
+    def _shaped(self, array: np.ndarray) -> np.ndarray:
+        """Over the batch's axes. It is not a copy, so it is read-only."""
+        view = array.reshape(self.shape + array.shape[1:])
+        view.flags.writeable = False
+        return view
+
+    def _names(self, mask: np.ndarray) -> np.ndarray:
+        names, marked = np.empty(len(mask), object), np.flatnonzero(mask.any(axis=1))
+        names.fill(())
+        patterns, which = np.unique(mask[marked], axis=0, return_inverse=True)
+        labels = (tuple(map(self._layout.label, np.flatnonzero(pattern).tolist())) for pattern in patterns)
+        names[marked] = np.fromiter(labels, object, len(patterns))[which.ravel()]
+        return self._shaped(names)
+
+    @cached_property
+    def _stderr(self) -> np.ndarray:
+        return self._gather("stderr", (self._layout.size,))
+
+    def _gather(self, member: str, shape: tuple[int, ...], dtype: type = float) -> np.ndarray:
+        signature, records = self._source.signature, self._records
+        require_likelihood(signature)
+        out: np.ndarray = np.full((len(records.status), *shape), np.nan if dtype is float else 0, dtype)
+        if records.information.size:
+            for fits, spread in self._spreads():
+                out[fits] = np.moveaxis(getattr(spread, member), -1, 0)
+        else:
+            for i in np.flatnonzero(records.status == CONVERGED).tolist():
+                found = getattr(self._single(i), member)
+                out[i] = np.concatenate([*found.values()], axis=None) if member == "stderr" else found
+        return self._shaped(out)
+
+    def _spreads(self) -> Iterator[tuple[slice, Spread]]:
+        step = _BLOCK // self._layout.size**2
+        for first in range(0, math.prod(self.shape), step):
+            fits = slice(first, first + step)
+            yield fits, spread_of(self._source.signature, self._rows, self._records.select(fits))
+
+    def _single(self, i: int) -> Result:
+        try:
+            if self._inputs_of is not None:
+                inputs = self._inputs_of(i)
+                if inputs.data.rows == self._bare_inputs(i).data.rows:
+                    return Result(self._source, self._outcome(i, inputs))
+        except DataError:  # The inputs never were valid, or have been overwritten.
+            pass
+        return Result(self._detached, self._outcome(i, self._bare_inputs(i)))
+
+    def _bare_inputs(self, i: int) -> Inputs:
+        """What is known of a fit's inputs without them."""
+        fit, layout = self._records.select(i), self._layout
+        low, high = check_bounds(self._source.signature, layout, None)
+        low[fit.flags & ON_BOUND != 0] = fit.x[fit.flags & ON_BOUND != 0]
+        data = Data((), (), tuple((self._rows - fit.omitted).tolist()), weightless=int(fit.weightless))
+        return Inputs(Parameters(fit.x, low, high, fit.flags & IS_FIXED != 0, layout), data)
+
+    def _outcome(self, i: int, inputs: Inputs) -> Outcome:
+        fit, d = self._records.select(i), self._layout.size
+        answer = SimpleNamespace(
+            **{
+                name: getattr(fit, name).item()
+                for name in ("status", "value", "decrement", "iterations", "evaluations")
+            },
+            x=fit.x.tobytes(),
+            marks=(fit.flags & MARKS).tobytes(),
+            matrix=None,
+            root=None,
+        )
+        if fit.information.size and fit.status == CONVERGED:
+            lower = np.zeros((d, d))
+            lower[np.tril_indices(d)] = fit.information
+            answer.metric = list(PASSES).index(default_matrices(self._source.signature)[0])
+            answer.matrix = (np.tril(lower @ lower.T) if fit.rooted else lower).tobytes()
+            answer.root = np.pad(lower.T, (0, 1)).tobytes() if fit.rooted else None
+        return Outcome(answer, self.method, inputs)

@@ -1,0 +1,151 @@
+"""Solving a batch on threads. Each converts, checks and solves a chunk at a time, mostly without the GIL."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..host import Host, default_threads
+from ..status import STATUSES
+from .chunk import Chunk
+from .inputs import Batch
+from .records import Records, blank_records, kept_matrices
+
+if TYPE_CHECKING:
+    from ..solver import CompiledSolver
+
+CHUNK_VALUES = 2**18
+"""The most doubles of input that a thread holds, unless one fit has more."""
+CHUNK_WORK = 2 * 10**7
+"""Roughly the most arithmetic in one pass over a chunk, so that the bar keeps moving."""
+THREAD_WORK = 3 * 10**5
+"""The least of that which repays a thread."""
+_DRIVER_WORK = 1500  # What a pass costs beside its rows
+_QUIET_SECONDS = 2.0
+
+INVALID_START, INVALID_DATA, NOT_FINITE = map(STATUSES.index, ("invalid_start", "invalid_data", "not_finite"))
+
+
+class Limits(NamedTuple):
+    """As `runtime.options` checks them."""
+
+    tol: float
+    max_iter: int
+    max_time: float
+    threads: int
+
+
+def solve_batch(
+    solver: CompiledSolver, batch: Batch, limits: Limits, advance: Callable[[int], Any]
+) -> Records:
+    """`advance` is told the number of fits in each chunk that is done."""
+    plan = solver.plan(batch.layout)
+    solver.kernels.prepare(plan.passes)
+    records = blank_records(batch.signature, plan, batch.size)
+    metric = next(iter(kept_matrices(batch.signature, plan)), None)
+    threads = limits.threads or default_threads()
+    waiting = deque(_divide(batch, threads))
+    workspaces = [
+        solver._core().BatchWorkspace(Host(solver.kernels), plan) for _ in range(min(threads, len(waiting)))
+    ]
+    for workspace in workspaces:  # Threads that find no chunk share the rows of a fit instead.
+        workspace.begin(*limits._replace(threads=threads // len(workspaces)))
+    errors: list[BaseException] = []
+
+    def work(workspace: Any) -> None:
+        try:
+            while waiting and (fits := _next(waiting)):
+                _solve_chunk(
+                    workspace, Chunk(batch, fits), records.select(slice(fits.start, fits.stop)), metric
+                )
+                advance(len(fits))
+        except BaseException as error:
+            stop(error)
+
+    def stop(error: BaseException) -> None:
+        errors.append(error)
+        waiting.clear()
+        for workspace in workspaces:
+            workspace.interrupt()
+
+    # No thread outlives the call, so a later fork is safe.
+    helpers = [threading.Thread(target=work, args=(workspace,)) for workspace in workspaces[1:]]
+    try:
+        for helper in helpers:
+            helper.start()
+        for workspace in workspaces[:1]:
+            work(workspace)
+        for helper in helpers:
+            helper.join()
+    except BaseException as error:
+        stop(error)
+        for helper in filter(threading.Thread.is_alive, helpers):
+            helper.join()
+    if errors:
+        raise errors[0]
+    return records
+
+
+def _next(waiting: deque[range]) -> range | None:
+    try:
+        return waiting.popleft()
+    except IndexError:  # Another thread took the last.
+        return None
+
+
+def _divide(batch: Batch, threads: int) -> Iterator[range]:
+    """Chunks that shrink towards the end. No result depends on where they fall."""
+    terms, d = batch.signature.terms, batch.layout.size
+    work = sum(rows * (3 * term.cost + 16) for rows, term in zip(batch.rows, terms, strict=True))
+    work += _DRIVER_WORK + 16 * d
+    # Omitting rows gives every fit its own copy of the columns that it shares.
+    copied = (stack for stack in batch.columns if not stack.shared or batch.missing == "omit")
+    values = sum(math.prod(stack.inner_shape) for stack in copied) + 4 * d + len(terms) * len(batch.columns)
+    most, least = min(CHUNK_VALUES // values, CHUNK_WORK // work), -(-THREAD_WORK // work)
+    first = 0
+    while first < batch.size:
+        left = batch.size - first
+        share = left if threads == 1 or left < 2 * least else max(left // (2 * threads), least)
+        count = max(min(share, most), 1)
+        yield range(first, first + count)
+        first += count
+
+
+def _solve_chunk(workspace: Any, chunk: Chunk, records: Records, metric: str | None) -> None:
+    records.status[chunk.bad_data], records.status[chunk.bad_start] = INVALID_DATA, INVALID_START
+    if chunk.batch.missing == "omit":
+        records.omitted[:] = chunk.batch.rows - chunk.rows
+    if chunk.weightless.any():
+        records.weightless[:] = chunk.weightless
+    unsolved = chunk.bad_data | chunk.bad_start
+    if stopped := workspace.solve_chunk(chunk, records, metric):
+        unsolved |= records.status == 0
+        records.status[records.status == 0] = stopped
+    if (unsolved := unsolved | (records.status == NOT_FINITE)).any():
+        records.x[unsolved], records.value[unsolved] = chunk.x[unsolved], np.nan
+
+
+@contextmanager
+def progress_bar(total: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
+    """A function that counts finished fits. By default a long run gets a bar, if someone is looking."""
+    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    if not (watched if progress is None else progress):
+        yield lambda count: None
+        return
+    from tqdm.auto import tqdm
+
+    lock = threading.Lock()
+    with tqdm(total=total, unit="fit", unit_scale=True, delay=0 if progress else _QUIET_SECONDS) as bar:
+
+        def advance(count: int) -> None:
+            with lock:
+                bar.update(count)
+
+        yield advance

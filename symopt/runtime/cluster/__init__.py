@@ -1,0 +1,1 @@
+"""Solving on Dask arrays. Only this package imports Dask."""
