@@ -38,7 +38,7 @@ def data_symbols(problem: Problem) -> list[Any]:
 
 def describe(problem: Problem) -> Signature:
     data = data_symbols(problem)
-    exprs = subexpressions(expr for term in problem.terms for expr in term.expressions)
+    exprs = list(subexpressions(expr for term in problem.terms for expr in term.expressions))
     ranks = {expr.base: expr.rank for expr in exprs if isinstance(expr, sp.Indexed)}
     complex_data = frozenset().union(*(term.row.complex_data for term in problem.terms))
     variables = {s: _variable(s, ranks.get(s, 0), s in complex_data) for s in (*problem.params, *data)}
@@ -56,8 +56,21 @@ def describe(problem: Problem) -> Signature:
                 known, low=low, high=high, integer=known.integer or condition.integer
             )
     return Signature(
-        tuple(variables[s] for s in problem.params), tuple(variables[s] for s in data), terms, plain=plain
+        tuple(variables[s] for s in problem.params), tuple(variables[s] for s in data), terms, layers=_layers(exprs, problem.params), plain=plain
     )
+
+
+def _layers(exprs: list[sp.Basic], params: tuple[Any, ...]) -> tuple[tuple[int, int | None], ...]:
+    arrays = {param: k for k, param in enumerate(params) if isinstance(param, sp.MatrixSymbol)}
+    biases: dict[int, int | None] = {k: None for param, k in arrays.items() if param.cols != 1}
+    for total in exprs:
+        if isinstance(total, sp.MatAdd) and total.cols == 1:
+            factors = [part.as_coeff_matrices()[1][0] for part in total.args if isinstance(part, sp.MatMul)]
+            weights = [arrays[factor] for factor in factors if arrays.get(factor) in biases]
+            added = [arrays[part] for part in total.args if part in arrays]
+            if weights and added and added[0] not in biases.values():
+                biases[weights[0]] = added[0]
+    return tuple(biases.items())
 
 
 def _variable(symbol: Any, rank: int, is_complex: bool) -> Variable:

@@ -25,12 +25,12 @@ class _Block:
     uses: tuple[str, ...]
 
 
-def support(names: Iterable[str]) -> str:
+def support(names: Iterable[str], besides: str = "") -> str:
     """The Cython that defines `v_<name>` for each name ("dots" and "axpys" have no prefix).
 
-    It belongs after support/vector.pxi.
+    It belongs after support/vector.pxi. What the text `besides` already holds is left out.
     """
-    return "".join(f"{block.text}\n\n\n" for block in _needed(names))
+    return "".join(f"{block.text}\n\n\n" for block in _needed(names) if block.text not in besides)
 
 
 def needs_scipy(names: Iterable[str]) -> bool:

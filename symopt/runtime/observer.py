@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +41,8 @@ class Trace:
     x: np.ndarray
     value: np.ndarray
     gradient_norm: np.ndarray
+    time: np.ndarray
+    """Seconds since the solve began."""
 
     def __len__(self) -> int:
         return len(self.value)
@@ -52,11 +55,13 @@ class Observer:
         self, layout: Layout, callback: Callable[[State], Any] | None, trace: bool, bar: Any
     ) -> None:
         self._layout, self._callback, self._bar = layout, callback, bar
-        self._rows: list[tuple[np.ndarray, float, float]] | None = [] if trace else None
+        self._rows: list[tuple[np.ndarray, float, float, float]] | None = [] if trace else None
+        self._began = time.perf_counter()
 
-    def __call__(self, iteration: int, x: np.ndarray, value: float, gradient: np.ndarray) -> bool:
+    def __call__(self, iteration: int, x: np.ndarray, value: float, gradient: np.ndarray, seconds: float | None = None) -> bool:
         if self._rows is not None:
-            self._rows.append((x.copy(), value, float(np.hypot.reduce(gradient, initial=0.0))))
+            seconds = time.perf_counter() - self._began if seconds is None else seconds
+            self._rows.append((x.copy(), value, float(np.hypot.reduce(gradient, initial=0.0)), seconds))
         if self._bar is not None:
             self._bar.set_postfix_str(f"f = {value:.8g}", refresh=False)
             self._bar.update(iteration - self._bar.n)

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 
 from .arrays import listed
-from .gate import Inputs, trusted_inputs
+from .gate import Inputs, Parameters, trusted_inputs
 from .signature import PASSES, Signature
 from .status import CONVERGED, MESSAGES, STATUSES
 from .structure import symmetric
 
 UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT = 1, 2, 3
 """The marks that the certificate puts on parameters."""
+
+
+def on_bounds(given: Parameters, x: np.ndarray) -> list[int]:
+    return np.flatnonzero(((x <= given.low) | (x >= given.high)) & ~given.fixed).tolist()
 
 
 class Outcome:
@@ -39,8 +43,7 @@ class Outcome:
 
     @property
     def at_bound(self) -> list[int]:
-        given = self.inputs.parameters
-        return np.flatnonzero(((self.x <= given.low) | (self.x >= given.high)) & ~given.fixed).tolist()
+        return on_bounds(self.inputs.parameters, self.x)
 
     @property
     def undetermined(self) -> list[int]:

@@ -123,6 +123,8 @@ class Signature:
     """Parameters that enter only through a jump, so that no gradient can move them."""
     linear: tuple[int, ...] = ()
     """Scalar parameters in which all the outputs are jointly linear."""
+    layers: tuple[tuple[int, int | None], ...] = ()
+    """Each matrix parameter, and the vector parameter that is added to its product, if any."""
     plain: bool = False
     """Whether the variables' `low`, `high` and `integer` are all the checks that values need."""
 

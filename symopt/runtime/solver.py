@@ -23,6 +23,8 @@ from .plan import Plan, Recipe, choose, make_plan, require_enough_terms
 from .result import Result
 from .signature import Kernels
 from .status import CONVERGED, MESSAGES, NOT_FINITE
+from .stochastic import StochasticOutcome, StochasticRun, take_step
+from .training import StochasticRecipe
 
 if TYPE_CHECKING:
     from .batch.result import BatchResult
@@ -36,9 +38,13 @@ class CompiledSolver:
     """Minimises one problem by one method. Threads may share it."""
 
     def __init__(
-        self, kernels: Kernels, core: Callable[[], ModuleType], recipes: Mapping[str, Recipe]
+        self, kernels: Kernels, core: Callable[[], ModuleType], recipes: Mapping[str, Recipe], stochastic: StochasticRecipe | None = None
     ) -> None:
-        """Given several recipes, it chooses among them as "auto" does. `core` loads the core."""
+        """Given several recipes, it chooses among them as "auto" does. `core` loads the core.
+
+        With `stochastic`, that is the method, and the recipes serve only to judge its answers.
+        """
+        self.stochastic = stochastic
         self.kernels, self.signature = kernels, kernels.signature
         self._core, self._recipes = core, recipes
         self._plans: dict[Layout, tuple[Plan, list[Any]]] = {}
@@ -151,6 +157,10 @@ class CompiledSolver:
         limits = check_tol(tol), check_max_iter(max_iter), check_max_time(max_time), check_threads(threads)
         if callback is not None and not callable(callback):
             raise DataError(f"callback must be a function of the state, not a {type(callback).__name__}.")
+        if self.stochastic:
+            self._require_slopes(inputs)
+            run = StochasticRun(self, self.stochastic, inputs)
+            return self._conclude(run.solve(limits, callback, trace, progress), strict)
         layout = inputs.parameters.layout
         plan = self.plan(layout)
         self._require_applicable(plan, inputs)
@@ -175,6 +185,9 @@ class CompiledSolver:
         """
         rate, earlier = check_eta(eta), state if isinstance(state, State) else None
         inputs = check_inputs(self.signature, earlier.params if earlier else state, data)
+        if self.stochastic:
+            self._require_slopes(inputs)
+            return take_step(self, self.stochastic, inputs, earlier, rate)
         layout = inputs.parameters.layout
         plan = self.plan(layout)
         self._require_applicable(plan, inputs)
@@ -186,6 +199,13 @@ class CompiledSolver:
         if status == NOT_FINITE:
             raise DataError(self.explain_non_finite(inputs))
         return State(x, layout, earlier.iteration + 1 if earlier else 1, memory=memory, method=method)
+
+    def examine(self, inputs: Inputs, tol: float, threads: int) -> Outcome:
+        """A solve of no iterations, which tells whether the start is a minimum."""
+        plan = self.plan(inputs.parameters.layout)
+        self.kernels.prepare(plan.passes)
+        with self._workspace(plan.layout) as workspace:
+            return Outcome(workspace.solve(inputs, tol, 0, np.inf, threads, None), plan.recipe.name, inputs)
 
     def evaluation(self, layout: Layout, blocks: bool = False) -> Evaluation:
         """Single passes for parameters of this layout."""
@@ -239,7 +259,7 @@ class CompiledSolver:
         if layout.size * (plan.structure.width if plan.stores_metric else 8) <= LARGEST_IDLE:
             idle.append(workspace)
 
-    def _require_applicable(self, plan: Plan, inputs: Inputs) -> None:
+    def _require_slopes(self, inputs: Inputs) -> None:
         signature, given = self.signature, inputs.parameters
         if stuck := [k for k in signature.jumps if not given.fixed[given.layout.span(k)].all()]:
             names = listed(signature.params[k].name for k in stuck)
@@ -247,6 +267,10 @@ class CompiledSolver:
                 f"f depends on {names} only through a jump, so no gradient can move it. Smooth the jump, "
                 "as with so.sigmoid((x - c)/width), or list the parameter in fixed= and scan its values."
             )
+
+    def _require_applicable(self, plan: Plan, inputs: Inputs) -> None:
+        signature, given = self.signature, inputs.parameters
+        self._require_slopes(inputs)
         if plan.recipe.metric == "outer_product":
             terms = sum(n * term.pieces for n, term in zip(inputs.data.rows, signature.terms, strict=True))
             require_enough_terms(plan.recipe, terms, int((~given.fixed).sum()))
@@ -267,12 +291,12 @@ class CompiledSolver:
         else:
             self._shortcut = False
 
-    def _conclude(self, outcome: Outcome, strict: bool) -> Result:
+    def _conclude(self, outcome: Outcome | StochasticOutcome, strict: bool) -> Result:
         if outcome.status == "not_finite":
             explainer = getattr(outcome.inputs.data, "explain_non_finite", self.explain_non_finite)
             raise DataError(explainer(outcome.inputs))
         result = Result(self, outcome)
-        if strict and not outcome.converged:
+        if strict and not outcome.converged and outcome.status != "finished":
             raise ConvergenceError(f"{outcome.method} did not converge. {outcome.message}", result)
         return result
 

@@ -1,0 +1,164 @@
+"""A stochastic method set up on one problem's inputs, and the trial that chooses its rate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from .columns import has_rows
+from .gate import Inputs, Layout
+from .signature import Kernels, Signature
+from .structure import require_memory
+
+_RATIO = 3.0
+"""Between one rate of a trial and the next."""
+_DENSE = ("second_order_sgd", "online_bfgs")
+"""The methods that learn the whole metric."""
+_UNIT_FREE = (*_DENSE, "online_lbfgs")
+"""The methods whose direction is a step in the parameters' own units, so that a rate of 1 is the most."""
+
+
+@dataclass(frozen=True)
+class StochasticRecipe:
+    """A stochastic method as plain data."""
+
+    name: str
+    options: Mapping[str, float]
+    """NaN stands for None."""
+    load: Callable[[], ModuleType]
+
+    def option(self, name: str, default: Any = None) -> Any:
+        return default if math.isnan(self.options[name]) else self.options[name]
+
+    def passes(self, signature: Signature) -> tuple[str, str]:
+        """The one that steps read, and the one that scores a trial."""
+        if self.name != "second_order_sgd":
+            return "gradient", "value"
+        return "natural" if any(term.predicts for term in signature.terms) else "hessian", "value"
+
+
+class Training:
+    """Makes steppers: compiled objects that hold a point and a method's memory, and `advance` them."""
+
+    def __init__(
+        self, recipe: StochasticRecipe, kernels: Kernels, inputs: Inputs, batch_size: float, *, stream: bool
+    ) -> None:
+        """With `stream`, the inputs are one piece of the data."""
+        self.recipe, self._given = recipe, inputs.parameters
+        signature, layout = kernels.signature, inputs.parameters.layout
+        _require_room(recipe, layout.size)
+        name, value = recipe.passes(signature)
+        kernels.prepare([name, value])
+        terms = [
+            (*addresses, *_rows_of(signature, inputs, t))
+            for t, addresses in enumerate(zip(kernels.addresses(name), kernels.addresses(value), strict=True))
+        ]
+        self.rows = max(1, sum(term[2] for term in terms))
+        self.per_epoch = max(1, math.ceil(self.rows / batch_size))
+        self.batch_rows = self.rows / self.per_epoch
+        spread_over = recipe.option("total_rows", self.rows) if stream else self.rows
+        self.batches = recipe.load().Minibatches(
+            terms,
+            layout.offsets,
+            layout.extents + inputs.data.extents,
+            self.batch_rows,
+            self.per_epoch,
+            self.batch_rows / spread_over,
+            int(recipe.options["seed"]),
+        )
+        self._options: dict[str, Any] = dict(recipe.options)
+        if recipe.name == "tonga":
+            self._options |= _blocks(signature.layers if recipe.options["blocks"] else (), layout)
+
+    def stepper(self, memory: dict[str, Any] | None = None, *, average_from: int = 0, cautious: bool) -> Any:
+        """One at the start, with the memory of earlier steps, if any."""
+        given, options = self._given, {**self._options, "average_from": average_from, "cautious": cautious}
+        stepper = self.recipe.load().STEPPERS[self.recipe.name](self.batches, given.x, memory or {}, options)
+        if given.fixed.any() or np.isfinite(given.low).any() or np.isfinite(given.high).any():
+            self.hold(stepper, given.fixed, given.x)
+        return stepper
+
+    def hold(self, stepper: Any, held: np.ndarray, x: np.ndarray) -> None:
+        stepper.confine(np.where(held, x, self._given.low), np.where(held, x, self._given.high))
+
+    def decay_for(self, eta: float, steps: int) -> float:
+        """The decay for a run of this many steps whose rate is chosen by a trial."""
+        if (given := self.recipe.option("decay")) is not None:
+            return given
+        if self.per_epoch == 1 and self.recipe.name != "tonga":
+            return 0.0  # There is no noise to average out. TONGA's steps still grow as its C fades.
+        if self.recipe.name in _DENSE:
+            return eta / (3 * self.batch_rows)  # The rate tends to 3/t; 1/t is optimal once M is exact.
+        # A longer run needs a lower final rate, but an ill-conditioned one cannot afford 1/t.
+        return 2 * math.sqrt(steps / _trial_steps(steps)) / (steps * self.batch_rows)
+
+    def choose_rate(self, steps: int, advance: Callable[[Any, int, float, float], float]) -> float:
+        """The rate on a geometric grid that ends a short run with the lowest loss on a sample of the rows."""
+        length = _trial_steps(steps)
+        sample = min(self.per_epoch, max(length // 2, math.ceil(1000 / self.batch_rows)))
+        bounded = self.recipe.name in _UNIT_FREE
+        first = 1.0 if bounded else self.stepper(cautious=True).natural_rate()
+        losses: dict[int, float] = {}
+
+        def loss(k: int) -> float:
+            if k not in losses:
+                eta, stepper = first * _RATIO**k, self.stepper(average_from=length, cautious=True)
+                on_the_way = advance(stepper, length, eta, self.decay_for(eta, steps))
+                found = stepper.sample_loss(sample)
+                losses[k] = found if math.isfinite(found + on_the_way) else math.inf
+            return losses[k]
+
+        # Large rates can end anywhere, so only a loss below that of the start shows the right region.
+        at_start, best = self.stepper(cautious=True).sample_loss(sample), 0
+        if not math.isfinite(at_start):
+            return first
+        while best > -40 and loss(best) > at_start:
+            best -= 2
+        while abs(best) < 40:
+            near = [k for k in (best, best - 1, best - 2, best + 1) if k <= 0 or not bounded]
+            if (lowest := min(near, key=loss)) == best:
+                break
+            best = lowest
+        return first * _RATIO**best
+
+
+def _trial_steps(steps: int) -> int:
+    return max(1, min(max(steps // 20, 30), 500, steps))
+
+
+def _rows_of(signature: Signature, inputs: Inputs, term: int) -> tuple[Any, ...]:
+    """A term's rows (0 for a penalty), its columns, their strides, and the doubles in each one's row."""
+    columns, strides = inputs.data.of_term(term)
+    own = [k for k in signature.terms[term].columns if has_rows(signature.data[k], columns[k])]
+    widths = [math.prod(column.shape[1:]) if k in own else 0 for k, column in enumerate(columns)]
+    return inputs.data.rows[term] if own else 0, columns, strides, widths
+
+
+def _blocks(layers: tuple[tuple[int, int | None], ...], layout: Layout) -> dict[str, np.ndarray]:
+    """A block for each unit's weights and bias, and one for all other parameters, as runs of the flat vector."""
+    spans, counts, others = [], [], set(range(len(layout.names)))
+    for weights, bias in layers:
+        units, width = layout.shapes[weights]
+        runs = [(weights, width)] if bias is None else [(weights, width), (bias, 1)]
+        spans += [(layout.offsets[k] + unit * length, length) for unit in range(units) for k, length in runs]
+        counts += [len(runs)] * units
+        others -= {weights, bias}
+    if others:
+        spans += [(layout.offsets[k], layout.offsets[k + 1] - layout.offsets[k]) for k in sorted(others)]
+        counts.append(len(others))
+    return {"spans": np.array(spans), "first_span": np.cumsum([0, *counts])}
+
+
+def _require_room(recipe: StochasticRecipe, size: int) -> None:
+    options, what = recipe.options, f"The memory of {recipe.name} for {size:,} parameters"
+    if recipe.name in _DENSE:
+        require_memory(3 * size * size, what, '"online_lbfgs", "tonga" or "sgd"')
+    elif recipe.name == "online_lbfgs":
+        require_memory(int(options["memory"]) * (2 * size + 3), what, "a smaller memory")
+    elif recipe.name == "tonga":
+        require_memory(int(2 * options["rank"] + options["refresh"]) * size, what, "a lower rank or refresh")

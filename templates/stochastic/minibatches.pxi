@@ -1,0 +1,155 @@
+# Shuffling rows, gathering a minibatch of them, and calling the kernels on it.
+
+cdef struct Source:
+    # One term's rows
+    Kernel gradient
+    Kernel value
+    const double** column
+    Py_ssize_t* stride
+    Py_ssize_t* width           # Doubles in a row of each column; 0 if it is shared, or not this term's
+    double** gathered           # Where a minibatch's rows are copied to
+    Py_ssize_t rows             # 0 for a penalty, which has none
+    Py_ssize_t* order
+    Py_ssize_t drawn            # Its rows in the present minibatch
+
+
+cdef inline unsigned long long next_random(unsigned long long* state) noexcept nogil:
+    # SplitMix64
+    state[0] += 0x9e3779b97f4a7c15ULL
+    cdef unsigned long long z = (state[0] ^ (state[0] >> 30))*0xbf58476d1ce4e5b9ULL
+    z = (z ^ (z >> 27))*0x94d049bb133111ebULL
+    return z ^ (z >> 31)
+
+
+cdef void gather_rows(const Source* source, Py_ssize_t k, Py_ssize_t first) noexcept nogil:
+    cdef const double* column = source.column[k]
+    cdef const Py_ssize_t* order = source.order + first
+    cdef double* target = source.gathered[k]
+    cdef Py_ssize_t i, j, stride = source.stride[k], width = source.width[k]
+    if width == 1:
+        for i in range(source.drawn):
+            target[i] = column[order[i]*stride]
+        return
+    for i in range(source.drawn):
+        if first + i + 2 < source.rows:
+            for j in range(0, width, 8):
+                prefetch(column + order[i + 2]*stride + j)
+        memcpy(target + i*width, column + order[i]*stride, width*sizeof(double))
+
+
+cdef class Minibatches:
+    """An epoch deals every term's rows out evenly over `per_epoch` minibatches."""
+
+    cdef Source* sources
+    cdef Call call
+    cdef list arrays
+    cdef Py_ssize_t terms, columns, shuffled_for
+    cdef readonly Py_ssize_t size, per_epoch, evaluations
+    cdef readonly double rows           # In a minibatch, on average
+    cdef double penalty_share
+    cdef unsigned long long seed
+    cdef double sums[2]
+
+    def __init__(self, terms, offsets, extents, rows, per_epoch, penalty_share, seed):
+        """Each term is its two kernels, its rows, and its columns with their strides and widths."""
+        cdef Source* source
+        self.arrays = [terms]
+        self.terms, self.size, self.rows, self.per_epoch = len(terms), max(offsets), rows, per_epoch
+        self.penalty_share, self.seed, self.shuffled_for = penalty_share, seed, -1
+        self.sources = <Source*>self.space(self.terms*sizeof(Source)//8)
+        self.call.offset, self.call.extent = self.integers(offsets), self.integers(extents)
+        self.call.slot, self.call.width = self.integers(numpy.arange(self.size)), self.size
+        self.call.f = self.sums
+        for t, (gradient, value, count, columns, strides, widths) in enumerate(terms):
+            source = self.sources + <Py_ssize_t>t
+            source.gradient, source.value = <Kernel><size_t>gradient, <Kernel><size_t>value
+            source.rows = source.drawn = count
+            self.columns = len(columns)
+            addresses = [column.ctypes.data for column in columns]
+            source.column, source.stride = <const double**>self.integers(addresses), self.integers(strides)
+            source.gathered, source.width = <double**>self.integers(addresses), self.integers(widths)
+            if per_epoch > 1:
+                source.order = <Py_ssize_t*>self.space(count)
+                for k, width in enumerate(widths):
+                    if width:
+                        source.gathered[k] = self.space(width*(count//per_epoch + 1))
+
+    cdef double* space(self, Py_ssize_t count) except NULL:
+        return self.owned(aligned_zeros(count))
+
+    cdef Py_ssize_t* integers(self, values) except NULL:
+        return <Py_ssize_t*>self.owned(numpy.array(values, numpy.intp))
+
+    cdef double* owned(self, array) except NULL:
+        self.arrays.append(array)
+        return address_of(array)
+
+    cdef void shuffle(self, Py_ssize_t epoch) noexcept nogil:
+        # The order depends only on the seed and the epoch, so that every trial of a rate sees the same rows.
+        cdef unsigned long long state = self.seed
+        cdef Py_ssize_t t, i, j
+        cdef Py_ssize_t* order
+        state = next_random(&state) + epoch
+        state = next_random(&state)
+        for t in range(self.terms):
+            order = self.sources[t].order
+            for i in range(self.sources[t].rows):
+                j = next_random(&state) % <unsigned long long>(i + 1)
+                order[i] = order[j]
+                order[j] = i
+        self.shuffled_for = epoch
+
+    cdef void draw(self, Py_ssize_t step) noexcept nogil:
+        cdef Py_ssize_t t, k, first, place = step % self.per_epoch
+        cdef Source* source
+        if self.per_epoch == 1:
+            return
+        if step//self.per_epoch != self.shuffled_for:
+            self.shuffle(step//self.per_epoch)
+        for t in range(self.terms):
+            source = self.sources + t
+            first = share_of(source.rows, place, self.per_epoch)
+            source.drawn = share_of(source.rows, place + 1, self.per_epoch) - first
+            for k in range(self.columns):
+                if source.width[k]:
+                    gather_rows(source, k, first)
+
+    cdef void add_terms(self, bint penalties) noexcept nogil:
+        cdef Source* source
+        cdef Kernel kernel
+        cdef Py_ssize_t t, needed
+        for t in range(self.terms):
+            source = self.sources + t
+            if source.rows == 0 if penalties else source.drawn > 0:
+                self.call.column = <const double**>source.gathered
+                self.call.stride = source.width if self.per_epoch > 1 else source.stride
+                self.call.stop = 1 if penalties else source.drawn
+                kernel = source.gradient if self.call.g else source.value
+                needed = kernel(&self.call)
+                if needed > self.call.work_size:
+                    with gil:
+                        self.call.work = self.space(needed)
+                        self.call.work_size = needed
+                    kernel(&self.call)
+
+    cdef double evaluate(self, const double* x, double* g, double* metric) noexcept nogil:
+        # Gives the minibatch's mean loss. Unless NULL, g and metric must be zero, and get its sums.
+        self.call.x, self.call.g, self.call.m = x, g, metric
+        self.sums[0] = self.sums[1] = 0.0
+        self.evaluations += 1
+        self.add_terms(True)
+        if self.has_penalty():
+            scale(2, self.penalty_share, self.sums)
+            if g:
+                scale(self.size, self.penalty_share, g)
+            if metric:
+                scale(self.size*self.size, self.penalty_share, metric)
+        self.add_terms(False)
+        return self.sums[0]/self.rows
+
+    cdef bint has_penalty(self) noexcept nogil:
+        cdef Py_ssize_t t
+        for t in range(self.terms):
+            if self.sources[t].rows == 0:
+                return True
+        return False

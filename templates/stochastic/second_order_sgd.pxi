@@ -1,0 +1,48 @@
+cdef class SecondOrderSgd(Stochastic):
+    cdef double* metric             # Lower triangles, all three
+    cdef double* sample
+    cdef double* factor
+
+    cdef prepare(self, dict options):
+        self.metric = self.remembered("metric", (self.size, self.size))
+        self.sample, self.factor = self.temporary(self.size**2), self.temporary(self.size**2)
+
+    cdef void step(self, double rate) noexcept nogil:
+        # Minibatch t has weight t in the mean, so that the metric at the start is soon forgotten.
+        cdef double weight = 2.0/(self.steps[0] + 2.0)
+        cdef double shift = 0.0
+        cdef Py_ssize_t i, n = self.size
+        clear(self.sample, n*n)
+        self.loss = self.gradient(self.sample)
+        blend(n*n, weight/self.batches.rows, self.sample, 1.0 - weight, self.metric)
+        while not self.factorise(shift) and shift < 1e30:
+            shift = max(4.0*shift, 1e-3)
+        if shift:
+            self.factorise(2.0*shift)   # The least shift that works may leave it nearly singular
+        for i in range(n):
+            self.g[i] = (self.g[i] - dot(i, self.factor + i*n, self.g))*self.factor[i*n + i]
+        for i in range(n - 1, -1, -1):
+            self.g[i] *= self.factor[i*n + i]
+            blend(i, -self.g[i], self.factor + i*n, 1.0, self.g)
+        self.descend(rate/self.batches.rows)
+
+    cdef bint factorise(self, double shift) noexcept nogil:
+        # Cholesky, with the diagonal raised by `shift` times itself. The factor's diagonal is inverted.
+        cdef Py_ssize_t i, j, n = self.size
+        cdef double* row
+        cdef double diagonal, pivot
+        for i in range(n):
+            row = self.factor + i*n
+            diagonal = self.metric[i*n + i]
+            if self.is_held(i):
+                clear(row, i + 1)
+                continue
+            for j in range(i):
+                row[j] = (self.metric[i*n + j] - dot(j, row, self.factor + j*n))*self.factor[j*n + j]
+            pivot = diagonal + shift*(fabs(diagonal) if diagonal else 1.0) - dot(i, row, row)
+            if pivot == 0 and diagonal == 0 and self.g[i] == 0:
+                pivot = 1.0             # No row so far has touched this parameter
+            if pivot <= 1e-13*fabs(diagonal):
+                return False
+            row[i] = 1.0/sqrt(pivot)
+        return True
