@@ -61,6 +61,7 @@ class Training:
         self.rows = max(1, sum(term[2] for term in terms))
         self.per_epoch = max(1, math.ceil(self.rows / batch_size))
         self.batch_rows = self.rows / self.per_epoch
+        self._stream = stream and any(term[2] for term in terms)
         spread_over = recipe.option("total_rows", self.rows) if stream else self.rows
         self.batches = recipe.load().Minibatches(
             terms,
@@ -90,7 +91,7 @@ class Training:
         """The decay for a run of this many steps whose rate is chosen by a trial."""
         if (given := self.recipe.option("decay")) is not None:
             return given
-        if self.per_epoch == 1 and self.recipe.name != "tonga":
+        if self.per_epoch == 1 and not self._stream and self.recipe.name != "tonga":
             return 0.0  # There is no noise to average out. TONGA's steps still grow as its C fades.
         if self.recipe.name in _DENSE:
             return eta / (3 * self.batch_rows)  # The rate tends to 3/t; 1/t is optimal once M is exact.
@@ -101,8 +102,12 @@ class Training:
         """The rate on a geometric grid that ends a short run with the lowest loss on a sample of the rows."""
         length = _trial_steps(steps)
         sample = min(self.per_epoch, max(length // 2, math.ceil(1000 / self.batch_rows)))
-        bounded = self.recipe.name in _UNIT_FREE
-        first = 1.0 if bounded else self.stepper(cautious=True).natural_rate()
+        unit_free = self.recipe.name in _UNIT_FREE
+        first = 1.0 if unit_free else self.stepper(cautious=True).natural_rate()
+        # A stream's first rows can be learnt by heart at any rate, so they may only lower a safe guess.
+        if unit_free and self._stream:
+            return min(0.1, 0.2 * self.rows / self._given.x.size)
+        bounded = unit_free or self._stream
         losses: dict[int, float] = {}
 
         def loss(k: int) -> float:

@@ -12,9 +12,12 @@ cdef class SecondOrderSgd(Stochastic):
         cdef double weight = 2.0/(self.steps[0] + 2.0)
         cdef double shift = 0.0
         cdef Py_ssize_t i, n = self.size
+        cdef double thinness = n/(self.rows_seen[0] + self.batches.rows)
         clear(self.sample, n*n)
         self.loss = self.gradient(self.sample)
         blend(n*n, weight/self.batches.rows, self.sample, 1.0 - weight, self.metric)
+        if self.cautious and thinness > 0.2:    # From so few rows, the metric is nearly singular
+            shift = thinness*thinness
         while not self.factorise(shift) and shift < 1e30:
             shift = max(4.0*shift, 1e-3)
         if shift:

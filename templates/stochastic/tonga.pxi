@@ -45,6 +45,9 @@ cdef class Tonga(Stochastic):
         self.small = self.temporary((8 + self.rank)*self.capacity + 8*self.capacity**2)
         self.wide = self.temporary(self.rank*lengths.max())
 
+    def natural_rate(self):
+        return 10*Stochastic.natural_rate(self)     # The default damping shortens steps about that much
+
     cdef void step(self, double rate) noexcept nogil:
         cdef Py_ssize_t age = <Py_ssize_t>self.steps[0] % self.refresh
         cdef Py_ssize_t last = <Py_ssize_t>self.kept[0] + age, first = 0
