@@ -16,7 +16,8 @@ class BuildWithCore(build_py):
         root = Path("." if self.editable_mode else self.build_lib).absolute()
         prebuilt = root / "symopt" / "prebuilt"
         shutil.rmtree(prebuilt, ignore_errors=True)
-        command = [sys.executable, "-B", "-c", "from symopt.codegen import core; core.load()"]
+        script = "from symopt.codegen import core, stochastic; core.load(); stochastic.load()"
+        command = [sys.executable, "-B", "-c", script]
         if subprocess.run(
             command, cwd=root, env={**os.environ, "SYMOPT_CACHE_DIR": str(prebuilt)}
         ).returncode:

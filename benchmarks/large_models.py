@@ -10,6 +10,7 @@ import sympy as sp
 import symopt as so
 
 from .curves import X, Y
+from .networks import classifier
 
 
 def predator_prey(params: Any, span: Any, name: Callable[[Any], Any], steps: int = 100) -> Any:
@@ -41,8 +42,4 @@ def many_peaks() -> so.Problem:
 
 
 def network() -> so.Problem:
-    """A 784-800-10 tanh classifier."""
-    shapes = {"W": (800, 784), "b": (800, 1), "V": (10, 800), "c": (10, 1)}
-    w, b, v, c = params = [sp.MatrixSymbol(name, *shape) for name, shape in shapes.items()]
-    hidden = (w * sp.MatrixSymbol("x", 784, 1) + b).applyfunc(sp.tanh)
-    return so.Prediction(so.softmax(v * hidden + c), params, so.Categorical(Y))
+    return classifier(784, 800, 10)

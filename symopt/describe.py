@@ -56,7 +56,11 @@ def describe(problem: Problem) -> Signature:
                 known, low=low, high=high, integer=known.integer or condition.integer
             )
     return Signature(
-        tuple(variables[s] for s in problem.params), tuple(variables[s] for s in data), terms, layers=_layers(exprs, problem.params), plain=plain
+        tuple(variables[s] for s in problem.params),
+        tuple(variables[s] for s in data),
+        terms,
+        layers=_layers(exprs, problem.params),
+        plain=plain,
     )
 
 

@@ -77,7 +77,9 @@ def secant_update(inverse, s, change, weight):
     return projector @ inverse @ projector.T + weight * np.outer(s, s) / (s @ change)
 
 
-@pytest.mark.parametrize("method", [OnlineBFGS(0.05, c=0.1, damping=0.2), OnlineLBFGS(0.05, memory=3, damping=0.2)])
+@pytest.mark.parametrize(
+    "method", [OnlineBFGS(0.05, c=0.1, damping=0.2), OnlineLBFGS(0.05, memory=3, damping=0.2)]
+)
 def test_secant_steps(rng, method):
     pairs, dense = [], isinstance(method, OnlineBFGS)
     weight = method.c if dense else 1
@@ -125,13 +127,17 @@ def test_tonga_step(rng, rank, refresh):
     method = Tonga(0.7, rank=rank, refresh=refresh, gamma=0.9, damping=0.02)
     dense = DenseTonga(method, D)
     for batch, before, after in stream(method, rng, steps=32):
-        np.testing.assert_allclose(before - after, 0.7 * dense.direction(mean_gradient(before, batch)), atol=1e-11)
+        np.testing.assert_allclose(
+            before - after, 0.7 * dense.direction(mean_gradient(before, batch)), atol=1e-11
+        )
 
 
 @pytest.mark.parametrize("blocks", ["auto", None])
 def test_tonga_blocks_are_units(rng, blocks):
     # The parameters are out of order, and v has the shape of a bias without being one.
-    v, b, weights, inputs = (sp.MatrixSymbol(*spec) for spec in [("v", 11, 1), ("b", 11, 1), ("W", 11, 3), ("u", 3, 1)])
+    v, b, weights, inputs = (
+        sp.MatrixSymbol(*spec) for spec in [("v", 11, 1), ("b", 11, 1), ("W", 11, 3), ("u", 3, 1)]
+    )
     output = so.dot(v, (weights * inputs + b).applyfunc(sp.tanh)) + c
     problem = so.Prediction(output, [v, weights, c, b], so.Gaussian(y))
     units = [[*range(11 + 3 * i, 14 + 3 * i), 45 + i] for i in range(11)] + [[*range(11), 44]]
@@ -235,7 +241,9 @@ def test_block_tonga_beats_sgd_on_usps():
     fit, epochs = train(Tonga(8, batch_size=128, damping=0.005, epochs=6))
     assert epochs <= 6
     assert error_rate(fit.params, digits["X_test"].reshape(-1, 256), digits["y_test"]) <= 0.075
-    grid = [SGD(eta * size / 32, batch_size=size, epochs=9) for size in (8, 32, 128) for eta in (0.2, 0.4, 0.8)]
+    grid = [
+        SGD(eta * size / 32, batch_size=size, epochs=9) for size in (8, 32, 128) for eta in (0.2, 0.4, 0.8)
+    ]
     assert epochs <= 0.7 * min(10, *(train(method)[1] for method in grid))
 
 
@@ -252,7 +260,11 @@ def test_trace_callback_and_progress(rng, capsys):
 
 @pytest.mark.parametrize(
     ("options", "status"),
-    [({"max_iter": 2}, "max_iter"), ({"max_time": 0.01}, "max_time"), ({"callback": lambda state: True}, "stopped")],
+    [
+        ({"max_iter": 2}, "max_iter"),
+        ({"max_time": 0.01}, "max_time"),
+        ({"callback": lambda state: True}, "stopped"),
+    ],
 )
 def test_a_run_that_is_cut_short_raises(rng, options, status):
     with pytest.raises(so.ConvergenceError) as caught:

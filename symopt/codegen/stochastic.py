@@ -1,4 +1,4 @@
-"""The compiled module that holds the stochastic methods. It is apart from the core, which most fits use alone."""
+"""The stochastic methods' compiled module. It is apart from the core, which most fits use alone."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _FUNCTIONS = ("abs", "at_least", "axpys", "clear", "dots", "sqrt", "times_sign_o
 
 
 def source(methods: Iterable[str] = tuple(_PARTS), *, after: str = "") -> str:
-    """The module's Cython with these methods. It may follow the text of a model's kernels, given as `after`."""
+    """The module's Cython with these methods. It may follow a model's kernels, given as `after`."""
     methods = tuple(methods)
     return after + render(
         "stochastic/module.pyx.j2",

@@ -58,7 +58,9 @@ class Observer:
         self._rows: list[tuple[np.ndarray, float, float, float]] | None = [] if trace else None
         self._began = time.perf_counter()
 
-    def __call__(self, iteration: int, x: np.ndarray, value: float, gradient: np.ndarray, seconds: float | None = None) -> bool:
+    def __call__(
+        self, iteration: int, x: np.ndarray, value: float, gradient: np.ndarray, seconds: float | None = None
+    ) -> bool:
         if self._rows is not None:
             seconds = time.perf_counter() - self._began if seconds is None else seconds
             self._rows.append((x.copy(), value, float(np.hypot.reduce(gradient, initial=0.0)), seconds))

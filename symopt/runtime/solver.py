@@ -38,7 +38,11 @@ class CompiledSolver:
     """Minimises one problem by one method. Threads may share it."""
 
     def __init__(
-        self, kernels: Kernels, core: Callable[[], ModuleType], recipes: Mapping[str, Recipe], stochastic: StochasticRecipe | None = None
+        self,
+        kernels: Kernels,
+        core: Callable[[], ModuleType],
+        recipes: Mapping[str, Recipe],
+        stochastic: StochasticRecipe | None = None,
     ) -> None:
         """Given several recipes, it chooses among them as "auto" does. `core` loads the core.
 

@@ -83,7 +83,9 @@ class _Clock:
             self._slice = max(1, int(min(count * _SLICE / (self.elapsed - before + 1e-9), 30 * self._slice)))
         return losses / steps
 
-    def train(self, stepper: Any, steps: int, rate: tuple[float, float], per_epoch: int, epochs: int) -> float:
+    def train(
+        self, stepper: Any, steps: int, rate: tuple[float, float], per_epoch: int, epochs: int
+    ) -> float:
         """`advance`, with the progress bar."""
         loss = 0.0
         while steps and math.isfinite(loss):
@@ -128,7 +130,8 @@ class StochasticRun:
         self._last_epoch = self._epochs if max_iter < 0 else min(max_iter, self._epochs)
         steps, eta = max(1, self._epochs * training.per_epoch), recipe.option("eta")
         self._automatic = eta is None
-        self._stepper, self._rate, observer = None, (math.nan, 0.0), None
+        self._stepper: Any = None
+        self._rate, observer = (math.nan, 0.0), None
         with ExitStack() as exits:
             self._clock = _Clock(recipe.name, max_time, progress, exits)
             try:
@@ -159,7 +162,9 @@ class StochasticRun:
         self._observe(observer, 0)
         for epoch in range(stride, self._last_epoch + 1, stride):
             steps = stride * training.per_epoch
-            if not math.isfinite(self._clock.train(stepper, steps, self._rate, training.per_epoch, self._epochs)):
+            if not math.isfinite(
+                self._clock.train(stepper, steps, self._rate, training.per_epoch, self._epochs)
+            ):
                 return "unstable"
             if self._observe(observer, epoch):
                 return "stopped"
@@ -178,7 +183,7 @@ class StochasticRun:
         return stop
 
     def _hold_active_bounds(self) -> None:
-        """A preconditioned step that is merely clipped settles at the wrong point, and so does a noisy one."""
+        """Noise keeps lifting a parameter off its bound, unless the whole gradient is asked to hold it."""
         given, x = self._inputs.parameters, self._stepper.iterate()
         held = given.fixed
         if on_bounds(given, x):
@@ -250,7 +255,9 @@ def take_step(
         if not memory:
             _require_finite_start(solver, inputs)
         last, value = inputs.parameters.x, loss * training.rows
-        outcome = StochasticOutcome(recipe.name, inputs, last, value, "unstable", _divergence(eta), iteration, 1)
+        outcome = StochasticOutcome(
+            recipe.name, inputs, last, value, "unstable", _divergence(eta), iteration, 1
+        )
         raise ConvergenceError(f"{recipe.name} did not converge. {outcome.message}", Result(solver, outcome))
     memory = {**stepper.memory, "chosen": chosen}
     return State(x, inputs.parameters.layout, iteration + 1, memory=memory, method=method)

@@ -145,7 +145,7 @@ def _rows_of(signature: Signature, inputs: Inputs, term: int) -> tuple[Any, ...]
 
 
 def _blocks(layers: tuple[tuple[int, int | None], ...], layout: Layout) -> dict[str, np.ndarray]:
-    """A block for each unit's weights and bias, and one for all other parameters, as runs of the flat vector."""
+    """A block for each unit's weights and bias, and one for all else, as runs of the flat vector."""
     spans, counts, others = [], [], set(range(len(layout.names)))
     for weights, bias in layers:
         units, width = layout.shapes[weights]
