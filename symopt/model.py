@@ -49,7 +49,7 @@ class Model:
         self._terms, self._custom = self._lowered()
         sizes = [len(reachable([term.value])) for term in self._terms]
         check_size(max(sizes))
-        self._digest = self._fingerprint()
+        self.digest = self._fingerprint()
         tables = [k for k, param in enumerate(self.signature.params) if param.rank == 1]
         whitens = all(term.has_diagonal_weights for term in self._terms)
         self.signature = replace(
@@ -59,6 +59,7 @@ class Model:
                 for described, term in zip(self.signature.terms, self._terms, strict=True)
             ),
             grouped=structure.grouped(self._terms, tables),
+            linear=all(map(structure.is_linear, self._terms)),
             jumps=structure.jumps(self._terms, len(problem.params)),
         )
 
@@ -82,7 +83,7 @@ class Model:
                 template_folder() / "kernels",
                 *(template_folder() / "support" / name for name in _SUPPORT),
             ]
-            module = cache.load(f"{self._digest} {missing}", lambda: self.source(missing), generators)
+            module = cache.load(f"{self.digest} {missing}", lambda: self.source(missing), generators)
             self._addresses = {**module.kernels, **self._addresses}
 
     def addresses(self, name: str) -> tuple[int, ...]:

@@ -168,6 +168,10 @@ SATURATED = [
     a * exp(x * b) / (a + 2 * (exp(x * b) - 1)),
     a * exp(x * b) / (exp(x * b) - 1) ** 2,
     (exp(a * x) - exp(-b * x)) / (exp(a * x) + exp(-b * x)),
+    a * b * exp(a * x) / (a + b * (exp(a * x) - 1)),
+    a * x * sp.Heaviside(x - b) * exp(-(x - b) / a),
+    (b * x) ** 2 * exp(b * x) / (exp(b * x) - 1) ** 2,
+    sp.tanh(a * x) / x + log(1 + b * x**2) / b,
     a / (1 + 10 ** (b * x)),
     log(1 + exp(a * x + b)),
     log(1 - 1 / (1 + exp(-a * x))) + log(1 / (1 + exp(-b * x))),
@@ -182,7 +186,7 @@ SATURATED = [
 
 
 def test_saturation_leaves_derivatives_right():
-    points = [(0.3, 1.1, 0.8), (1.3, 1.1, 655.0), (1.3, 1.1, 3000.0), (1.3, 1.1, -3000.0)]
+    points = [(0.3, 1.1, 0.8), (1.3, 1.1, 0.02), (1.3, 1.1, 655.0), (1.3, 1.1, 3000.0), (1.3, 1.1, -3000.0)]
     for point, results in zip(points, compiled(SATURATED, points), strict=True):
         for expr, found in zip(SATURATED, results, strict=True):
             wanted = exact(expr, point, digits=4000)
@@ -224,6 +228,13 @@ def test_limits_at_zero():
         a / (1 + exp(b * (log(x) - log(a)))): a,
         a * exp(-b / x): 0,
         sp.Piecewise((log(a * x) / sqrt(x - b), x > b), (a * b, True)): a * b,
+        a * sp.Heaviside(x - b) * (x - b) ** a: 0,
+        a * sp.exp(-((log(x) - b) ** 2) / a) / x: 0,
+        a * x**3 / (exp(x / b) - 1): 0,
+        a * (1 - exp(-b * x)) / x: a * b,
+        a * (x + b - 1.5) / (1 - exp(-(x + b - 1.5) / a)): a**2 + a * (b - 1.5) / 2 + (b - 1.5) ** 2 / 12,
+        a * (sp.besselj(1, b * x) / (b * x)) ** 2: a / 4,
+        a * (1 - sp.cos(b * x)) / x**2: a * b**2 / 2,
         a * sp.sinc(b * x): a,
         a * sp.sin(b * x) / x: a * b,
         a * (sp.sin(b * x) / (b * x)) ** 2: a,

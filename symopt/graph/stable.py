@@ -7,14 +7,14 @@ raised. That turns a logistic, a log of a sum of exponentials and exp·erfc into
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sympy as sp
 
 from ..functions import logit_of, sigmoid, softplus
 from ..intermediates import Let
-from . import powers
+from . import limits, powers
 from .functions import REWRITES, erfcx_im, erfcx_re, sinc_derivative
 from .nodes import Node
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .lowering import Lowering
 
 INTERNAL = (sinc_derivative, erfcx_re, erfcx_im)
-_DEPTH = 5
+_DEPTH = 7
 """How far below a product or a log to look for exponentials."""
 _EXTREME_LOG = 100
 """A coefficient beyond exp(±this) is taken for a constant that SymPy pulled out of an exponent."""
@@ -61,18 +61,28 @@ def without_cancellation(expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
 
 
 def multiply(lower: Lowering, expr: sp.Mul) -> Node:
-    graph = lower.graph
-    if (with_sinc := _with_sinc(expr)) is not None:
-        return lower(with_sinc)
     if (logit := logit_of(expr)) is not None:
         return lower(sigmoid(logit))
-    growing = [factor for factor in expr.args if _is_extreme(factor) or _grows(factor, _DEPTH)]
-    if _may_cancel(growing):
-        mantissa, exponent = _scaled(lower, expr, _DEPTH)
+    graph, product = lower.graph, _product(lower, expr.args)
+    if (found := limits.near_zero(expr)) is None:
+        return product
+    is_small = graph.apply("less", graph.apply("abs", lower(found[0])), limits.NEAR_ZERO)
+    return graph.select(is_small, graph.product(map(lower, found[1])), product)
+
+
+def _product(lower: Lowering, factors: tuple[Any, ...]) -> Node:
+    graph = lower.graph
+    growing = [factor for factor in factors if _is_extreme(factor) or _grows(factor, _DEPTH)]
+    may_cancel = _may_cancel(growing)
+    for k, factor in enumerate(factors):
+        if not (may_cancel and factor in growing) and limits.is_gate(lower, factor, factors):
+            return graph.apply("gated", lower(factor), _product(lower, factors[:k] + factors[k + 1 :]))
+    if may_cancel:
+        mantissa, exponent = _scaled(lower, sp.Mul(*factors, evaluate=False), _DEPTH)
         return mantissa * graph.apply("exp", exponent)
-    logs = [factor for factor in expr.args if isinstance(_unlet(factor.as_base_exp()[0]), sp.log)]
+    logs = [factor for factor in factors if isinstance(_unlet(factor.as_base_exp()[0]), sp.log)]
     logs = [factor for factor in logs if not factor.is_number and factor.as_base_exp()[1].is_positive]
-    others = graph.product(lower(factor) for factor in expr.args if factor not in logs)
+    others = graph.product(lower(factor) for factor in factors if factor not in logs)
     logarithm = graph.product(map(lower, logs))
     return graph.apply("times_log", others, logarithm) if logs and others.rank else others * logarithm
 
@@ -103,20 +113,6 @@ def _unlet(expr: Any) -> Any:
     return expr.definition if isinstance(expr, Let) else expr
 
 
-def _with_sinc(expr: sp.Mul) -> sp.Expr | None:
-    """The product with sin(u) as u·sinc(u), if a factor of u then leaves the denominator."""
-    divisors = {factor.base for factor in expr.args if factor.is_Pow and factor.exp.is_negative}
-    for factor in expr.args if divisors else ():
-        base, exponent = factor.as_base_exp()
-        if isinstance(base, sp.sin) and exponent.is_Integer and exponent > 0:
-            for angle in (base.args[0], -sp.Mul(-1, base.args[0]), sp.factor_terms(base.args[0])):
-                if divisors.intersection(sp.Mul.make_args(angle)):
-                    cardinal = sinc_derivative(0, base.args[0]) ** exponent
-                    others = (other for other in expr.args if other != factor)
-                    return sp.Mul(*others, cardinal, *(part**exponent for part in sp.Mul.make_args(angle)))
-    return None
-
-
 def _is_extreme(expr: sp.Expr) -> bool:
     return bool(expr.is_Float and expr and abs(sp.log(abs(expr))) > _EXTREME_LOG)
 
@@ -132,6 +128,7 @@ def _is_free_power(expr: sp.Expr) -> bool:
     return expr.is_Pow and not expr.exp.is_number
 
 
+@lru_cache(4096)
 def _grows(expr: Any, depth: int) -> bool:
     """Whether it holds something that soon overflows or underflows."""
     expr = _unlet(expr)

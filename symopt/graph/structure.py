@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .derivatives import leaves
+from .derivatives import READS, leaves
 from .matrices import MetricParts
-from .nodes import Node
+from .nodes import Node, reachable
 from .terms import LoweredTerm
+
+_MOST_MOVING_OPERANDS = {"add": 2, "multiply": 1, "matvec": 1, "sum": 1, "spread": 1, "slot": 1}
 
 
 def variable_of(leaf: Node) -> int:
@@ -18,6 +20,18 @@ def jumps(terms: Sequence[LoweredTerm], count: int) -> tuple[int, ...]:
     """The parameters in which no term has a derivative."""
     smooth = {variable_of(leaf) for term in terms for leaf in leaves([term.value])}
     return tuple(k for k in range(count) if k not in smooth)
+
+
+def is_linear(term: LoweredTerm) -> bool:
+    """Whether the outputs are linear in the parameters."""
+    moving: set[Node] = set()
+    for node in reachable(term.slots):
+        count = sum(arg in moving for arg in node.args)
+        if count > _MOST_MOVING_OPERANDS.get(node.op, 0):
+            return False
+        if count or (node.op in READS and node.active):
+            moving.add(node)
+    return True
 
 
 def grouped(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[int, ...]:

@@ -121,10 +121,10 @@ class Signature:
     """Parameter tables whose entries at different positions never meet in a metric."""
     jumps: tuple[int, ...] = ()
     """Parameters that enter only through a jump, so that no gradient can move them."""
-    linear: tuple[int, ...] = ()
-    """Scalar parameters in which all the outputs are jointly linear."""
     layers: tuple[tuple[int, int | None], ...] = ()
     """Each matrix parameter, and the vector parameter that is added to its product, if any."""
+    linear: bool = False
+    """Whether all the outputs are linear in the parameters."""
     plain: bool = False
     """Whether the variables' `low`, `high` and `integer` are all the checks that values need."""
 
