@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,7 +44,6 @@ class Model:
         self.problem, self._metric = problem, metric
         self.signature = describe(problem)
         self._addresses: dict[str, tuple[int, ...]] = {}
-        self._lock = threading.RLock()
         self._terms, self._custom = self._lowered()
         sizes = [len(reachable([term.value])) for term in self._terms]
         check_size(max(sizes))
@@ -72,8 +70,7 @@ class Model:
 
     @cached_property
     def _has_diagonal(self) -> bool:
-        with self._lock:
-            return all(MetricParts(term, "natural").is_local for term in self._terms)
+        return all(MetricParts(term, "natural").is_local for term in self._lowered()[0])
 
     def prepare(self, passes: Iterable[str]) -> None:
         if missing := sorted(set(passes).difference(self._addresses)):

@@ -1,0 +1,92 @@
+"""What reaches the generated code, and what decides whether it is compiled again."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import symopt as so
+
+a, b, x, y = sp.symbols("a b x y")
+
+
+def test_names_cannot_inject_code():
+    names = ['"""\nimport os', "*/ system(); /*", "{{ 7*7 }}", "cdef", "1", "µ", "call.x[0]", "live"]
+    symbols = [sp.Symbol(name) for name in names]
+    problem = so.Objective(sum((k + 1) * s**2 for k, s in enumerate(symbols)), symbols[:4])
+    source = problem.model.source(["gradient"])
+    assert not any(
+        text in source for text in ("import os", "system()", "49", "µ") if text not in plain_source()
+    )
+    bound = problem.bind(dict.fromkeys(names[4:], 1.0))
+    assert bound.value(np.ones(4)) == 36
+    assert list(bound.gradient(np.ones(4))) == [2, 4, 6, 8]
+
+
+def plain_source():
+    return so.Objective(a * x, [a]).model.source(["gradient"])
+
+
+def test_models_that_differ_in_a_last_digit_or_in_order_get_their_own_code():
+    values = [so.Objective(a * constant, [a]).bind().value([1.0]) for constant in (0.3, 0.1 + 0.2)]
+    assert values == [0.3, 0.1 + 0.2]
+    values = [so.Objective(a - 2 * b, params).bind().value([1.0, 0.0]) for params in ([a, b], [b, a])]
+    assert values == [1, -2]
+
+
+def test_the_code_is_the_same_in_every_process():
+    script = """
+import sympy as sp, symopt as so
+a, b, c, x, y = sp.symbols("a b c x y")
+u = so.let(a * sp.Max(x, b, c)) + so.let(sp.sin(c * x))
+model = so.Prediction(sp.Piecewise((u, (x > a) & (x < c)), (sp.log(sp.exp(u) + sp.exp(b)), True)), [a, b, c], so.Poisson(y)).model
+print(model.digest, model.source(["natural", "hessian"]))
+"""
+    runs = [
+        subprocess.run(
+            [sys.executable, "-c", script],
+            env={**os.environ, "PYTHONHASHSEED": seed},
+            capture_output=True,
+            check=True,
+        )
+        for seed in "123"
+    ]
+    assert len({run.stdout for run in runs}) == 1
+
+
+def network(inputs, hidden):
+    W, v, features = (
+        sp.MatrixSymbol("W", hidden, inputs),
+        sp.MatrixSymbol("v", hidden, 1),
+        sp.MatrixSymbol("x", inputs, 1),
+    )
+    return so.Prediction(so.dot(v, (W * features).applyfunc(sp.tanh)), [W, v], so.Gaussian(y))
+
+
+def test_code_does_not_grow_with_the_sizes_of_arrays():
+    small, large = (
+        network(*sizes).model.source(["gradient", "hessian_times"]) for sizes in ((3, 2), (784, 800))
+    )
+    assert small.count("\n") == large.count("\n")
+
+
+def euler(steps):
+    n = b
+    for _ in range(steps):
+        n = so.let(n + x / steps * a * n * (1 - n))
+    return so.Residuals(n - y, [a, b])
+
+
+def test_a_long_recurrence_has_the_derivatives_of_its_limit():
+    times = np.linspace(0, 2, 9)
+    jacobian = euler(400).bind({x: times, y: times}).jacobian([1.0, 0.25])
+    curve = 1 / (1 + 3 * np.exp(-times))
+    assert np.allclose(jacobian.T, curve * (1 - curve) * np.array([times, np.full(9, 16 / 3)]), atol=5e-3)
+
+
+def test_a_model_too_large_to_compile_is_refused():
+    with pytest.raises(so.ModelError, match=r"operations for each row.*Sum"):
+        euler(4000).bind({x: 1, y: 1}).hessian([1.0, 0.25])
