@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 
 from .codegen import cache
-from .codegen.module import check_size, module_source
+from .codegen.module import MOST_IN_FORMULA, check_size, module_source
 from .codegen.rendering import template_folder
 from .describe import data_symbols, describe
 from .errors import ModelError
@@ -45,8 +45,8 @@ class Model:
         self.signature = describe(problem)
         self._addresses: dict[str, tuple[int, ...]] = {}
         self._terms, self._custom = self._lowered()
-        sizes = [len(reachable([term.value])) for term in self._terms]
-        check_size(max(sizes))
+        size = max(sum(node.rank > 0 for node in reachable([term.value])) for term in self._terms)
+        check_size("The formula needs", size, MOST_IN_FORMULA)
         self.digest = self._fingerprint()
         tables = [k for k, param in enumerate(self.signature.params) if param.rank == 1]
         whitens = all(term.has_diagonal_weights for term in self._terms)

@@ -82,11 +82,11 @@ def euler(steps):
 
 def test_a_long_recurrence_has_the_derivatives_of_its_limit():
     times = np.linspace(0, 2, 9)
-    jacobian = euler(400).bind({x: times, y: times}).jacobian([1.0, 0.25])
+    jacobian = euler(200).bind({x: times, y: times}).jacobian([1.0, 0.25])
     curve = 1 / (1 + 3 * np.exp(-times))
     assert np.allclose(jacobian.T, curve * (1 - curve) * np.array([times, np.full(9, 16 / 3)]), atol=5e-3)
 
 
 def test_a_model_too_large_to_compile_is_refused():
     with pytest.raises(so.ModelError, match=r"operations for each row.*Sum"):
-        euler(4000).bind({x: 1, y: 1}).hessian([1.0, 0.25])
+        euler(2000).solve([1.0, 0.25], {x: 1, y: 1})

@@ -15,8 +15,9 @@ from .expressions import Scope
 from .kernels import Kernel, KernelWriter
 from .rendering import render
 
-MOST_OPERATIONS = 30_000
-"""In one pass. The C compiler needs minutes for more."""
+MOST_IN_FORMULA = 8_000
+MOST_IN_PASS = 40_000
+"""Operations for each row. The C compiler needs minutes for more."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def _pass(
     for number, body in enumerate(plan.bodies):
         body = replace(body, sinks=list(map(with_scales_apart, body.sinks)))
         scheduled = schedule(body.sinks, has_rows)
-        check_size(scheduled.operations)
+        check_size("The derivatives need", scheduled.operations, MOST_IN_PASS)
         writer = KernelWriter(body, scheduled, signature, helpers)
         kernels.append(writer.write(f"{name}_part{number}" if plan.routine else name))
     if plan.routine is None:
@@ -67,10 +68,9 @@ def _pass(
     )
 
 
-def check_size(operations: int) -> None:
-    if operations > MOST_OPERATIONS:
+def check_size(subject: str, operations: int, most: int) -> None:
+    if operations > most:
         raise ModelError(
-            f"The model needs {operations:,} operations for each row, and symopt compiles at most "
-            f"{MOST_OPERATIONS:,}. Turn repeated terms into rows of data, a Sum over indexed parameters "
-            "or so.dot, which stay loops."
+            f"{subject} {operations:,} operations for each row, and symopt compiles at most {most:,}. Turn "
+            "repeated terms into rows of data, a Sum over indexed parameters or so.dot, which stay loops."
         )
