@@ -18,6 +18,7 @@ import numpy as np
 from sympy.core.cache import clear_cache
 
 import symopt as so
+from symopt.codegen import core
 
 from .. import large_models
 from ..curves import decay, gauss1
@@ -32,11 +33,9 @@ def python(cache: Path, *arguments: str | Path) -> np.ndarray:
 
 
 def empty_cache(folder: Path) -> Path:
-    from symopt.codegen.core import load_core
-
     cache = Path(tempfile.mkdtemp(dir=folder))
-    core = Path(load_core().__file__)
-    for part in core.parent.glob(f"{core.stem}.*"):
+    binary = Path(core.load().__file__)
+    for part in binary.parent.glob(f"{binary.stem}.*"):
         shutil.copy(part, cache)
     return cache
 
