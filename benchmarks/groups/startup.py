@@ -6,6 +6,7 @@ solver core, which installation builds.
 
 from __future__ import annotations
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -41,6 +42,7 @@ def empty_cache(folder: Path) -> Path:
 
 
 def first_fit() -> Iterator[Row]:
+    compileall.compile_dir(ROOT / "symopt", quiet=1)  # As pip has done for the peers.
     with tempfile.TemporaryDirectory() as name:
         folder, scripts = Path(name), ROOT / "benchmarks" / "first_fit"
         np.save(folder / "data.npy", [*gauss1.data(250).values()])
