@@ -135,9 +135,7 @@ def correlations() -> None:
     strength = np.abs(covariance / np.outer(deviation, deviation))
     same = unit[:, None] == unit
     within, between = strength[same & ~np.eye(unit.size, dtype=bool)].mean(), strength[~same].mean()
-    print(
-        f"\nMean absolute correlation of two gradients: {within:.2f} within a unit, {between:.2f} between units."
-    )
+    print(f"\nMean absolute correlation: {within:.2f} within a unit, {between:.2f} between units.")
 
     figure, axis = plt.subplots(figsize=(7, 6), layout="constrained")
     figure.colorbar(axis.imshow(strength[np.ix_(order, order)], cmap="Greys", vmin=0, vmax=1))

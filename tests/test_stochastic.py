@@ -62,6 +62,23 @@ def test_sgd_step(rng, momentum, average):
         np.testing.assert_allclose(after, np.mean(iterates[1:], 0) if average else iterates[-1], atol=1e-13)
 
 
+@pytest.mark.parametrize("rows", [1, 5, 300])
+def test_sgd_step_of_layers(rng, rows):
+    # One matrix is used twice, and another multiplies a parameter.
+    tied, lone, inner = (sp.MatrixSymbol(name, 8, 8) for name in "ABC")
+    v, inputs = sp.MatrixSymbol("v", 8, 1), sp.MatrixSymbol("u", 8, 1)
+    hidden = (tied * (lone * inputs + inner * v).applyfunc(sp.tanh)).applyfunc(sp.tanh)
+    problem = so.Prediction(so.dot(v, tied * hidden), [v, tied, lone, inner], so.Gaussian(y))
+    batch, point = (
+        {inputs: rng.standard_normal((rows, 8)), y: rng.standard_normal(rows)},
+        rng.normal(0, 0.3, 200),
+    )
+    fit = problem.solve(point, batch, method=SGD(0.1, batch_size=rows, epochs=3))
+    for _ in range(3):
+        point = point - 0.1 * problem.bind(batch).gradient(point) / rows
+    np.testing.assert_allclose(fit.x, point, atol=1e-13)
+
+
 def test_second_order_step(rng):
     metrics = []
     for batch, before, after in stream(SecondOrderSGD(0.3), rng):

@@ -161,6 +161,11 @@ class KernelWriter:
         first, *second = (
             plus(self.scope.offset(p.value[0].variable), str(int(p.args[0].value))) for p in sink.places
         )
+        variable, others = sink.places[0].value[0].variable, [s for s in self.body.sinks if s is not sink]
+        is_alone = all(place.value[0].variable != variable for other in others for place in other.places)
+        if sink.target == "g" and is_alone and first == self.scope.offset(variable):
+            product = f"Product({', '.join((height, width, rows, left, left_step, *right))})"
+            return self.scope.use("add_gradient", "call", str(variable), product)
         if sink.target == "m":
             target = f"call.m + {times(first, 'call.width')} + call.slot[{second[0]}]", "call.width"
         else:

@@ -45,6 +45,13 @@ cdef void blend(Py_ssize_t n, double factor, const double* source, double kept, 
         target[j] = kept*target[j] + factor*source[j]
 
 
+cdef void subtract_and_clear(Py_ssize_t n, double factor, double* source, double* target) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(n):
+        target[j] -= factor*source[j]
+        source[j] = 0.0
+
+
 cdef inline double dot(Py_ssize_t n, const double* a, const double* b) noexcept nogil:
     cdef vec partial = splat(0.0)
     cdef double found = 0.0

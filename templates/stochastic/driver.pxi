@@ -94,9 +94,7 @@ cdef class Stochastic:
         cdef double moved, low, high
         cdef Py_ssize_t j, size = self.size
         if not self.low:
-            for j in range(size):
-                x[j] -= factor*g[j]
-                g[j] = 0.0
+            subtract_and_clear(size, factor, g, x)
             return
         self.drop_held()
         for j in range(size):

@@ -43,7 +43,7 @@ cdef class Minibatches:
     cdef Source* sources
     cdef Call call
     cdef list arrays
-    cdef Py_ssize_t terms, columns, shuffled_for
+    cdef Py_ssize_t terms, columns, parameters, shuffled_for
     cdef readonly Py_ssize_t size, per_epoch, evaluations
     cdef readonly double rows           # In a minibatch, on average
     cdef double penalty_share
@@ -59,7 +59,7 @@ cdef class Minibatches:
         self.sources = <Source*>self.space(self.terms*sizeof(Source)//8)
         self.call.offset, self.call.extent = self.integers(offsets), self.integers(extents)
         self.call.slot, self.call.width = self.integers(numpy.arange(self.size)), self.size
-        self.call.f = self.sums
+        self.call.f, self.parameters = self.sums, len(offsets) - 1
         for t, (gradient, value, count, columns, strides, widths) in enumerate(terms):
             source = self.sources + <Py_ssize_t>t
             source.gradient, source.value = <Kernel><size_t>gradient, <Kernel><size_t>value

@@ -3,6 +3,9 @@ cdef class Sgd(Stochastic):
     cdef double* velocity
     cdef double* mean               # Of the iterates, from step number `average_from` on
     cdef double average_from
+    cdef Product* products          # NULL unless the gradient may be left in factors
+    cdef double* scaled
+    cdef Py_ssize_t room
 
     cdef prepare(self, dict options):
         self.momentum, self.average_from = options["momentum"], options["average_from"]
@@ -13,12 +16,18 @@ cdef class Sgd(Stochastic):
             self.mean, self.x = self.x, self.remembered("iterate", self.size)
             if not self.earlier:
                 copy(self.size, self.mean, self.x)
+        if not self.momentum and self.batches.terms == 1:
+            self.products = <Product*>self.temporary(self.batches.parameters*sizeof(Product)//8)
 
     cdef void step(self, double rate) noexcept nogil:
         cdef double weight = 1.0/max(self.steps[0] - self.average_from + 1.0, 1.0)
         cdef Py_ssize_t j
+        self.batches.call.products = NULL if self.low else self.products
         self.loss = self.gradient(NULL)
-        if self.velocity:
+        if self.batches.call.products:
+            self.descend_by_products(rate/self.batches.rows)
+            self.batches.call.products = NULL
+        elif self.velocity:
             blend(self.size, 1.0/self.batches.rows, self.g, self.momentum, self.velocity)
             copy(self.size, self.velocity, self.g)
             self.descend(rate)
@@ -27,3 +36,24 @@ cdef class Sgd(Stochastic):
         if self.mean:
             for j in range(self.size):
                 self.mean[j] = self.x[j] + (1.0 - weight)*(self.mean[j] - self.x[j])
+
+    cdef void descend_by_products(self, double factor) noexcept nogil:
+        # The matrices go first, since a factor may be one of the other parameters.
+        cdef const Py_ssize_t* offset = self.batches.call.offset
+        cdef Py_ssize_t k, l, i
+        cdef Product* p
+        for k in range(self.batches.parameters):
+            p = self.products + k
+            if p.rows*p.height > self.room:
+                with gil:
+                    self.scaled, self.room = self.temporary(p.rows*p.height), p.rows*p.height
+            for l in range(p.rows):
+                for i in range(p.height):
+                    self.scaled[l*p.height + i] = -factor*p.left[l*p.left_step + i]
+            if p.rows:
+                axpys(p.height, p.width, p.rows, self.scaled, 1, p.height, p.right, p.right_step,
+                      self.x + offset[k], p.width, False)
+        for k in range(self.batches.parameters):
+            if not self.products[k].rows:
+                subtract_and_clear(offset[k + 1] - offset[k], factor, self.g + offset[k], self.x + offset[k])
+            self.products[k].rows = 0

@@ -1,6 +1,16 @@
 # The one interface between a model's kernels and the solver core. `symopt.runtime.signature.PASSES`
 # says what each kernel computes.
 
+cdef struct Product:
+    # A matrix parameter's gradient, not multiplied out: entry (i, j) is Σₗ left[l, i]·right[l, j].
+    Py_ssize_t height
+    Py_ssize_t width
+    Py_ssize_t rows
+    const double* left
+    Py_ssize_t left_step
+    const double* right
+    Py_ssize_t right_step
+
 cdef struct Call:
     const double* x             # The flat parameters
     const Py_ssize_t* offset    # Where each parameter starts in x, and last the length of x
@@ -25,6 +35,8 @@ cdef struct Call:
     Py_ssize_t column_step
     double* work                # Scratch space, aligned to 64 bytes
     Py_ssize_t work_size
+    # NULL, or one for each parameter. A kernel may leave a parameter's whole gradient there in place of g.
+    Product* products
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil

@@ -129,7 +129,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
     cdef Call call
     call.x, call.v, call.offset, call.extent = sweep.x, sweep.v, e.offset, e.extent
     call.column, call.stride, call.slot, call.width = sweep.term.column, sweep.term.stride, e.slot, e.width
-    call.start, call.stop = start, stop
+    call.start, call.stop, call.products = start, stop, NULL
     call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + padded(e.d), out
     call.row_step, call.column_step = e.d if sweep.name == JACOBIAN else 1, 1
     if sweep.name != WHITENED:

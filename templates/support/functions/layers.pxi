@@ -29,3 +29,12 @@ cdef void outer_products(Py_ssize_t rows, Py_ssize_t height, Py_ssize_t width,
         for j in range(height):
             for k in range(width):
                 result[i*result_step + j*width + k] = left[i*left_step + j]*right[i*right_step + k]
+
+
+cdef inline void add_gradient(const Call* call, Py_ssize_t parameter, Product p) noexcept nogil:
+    # SGD adds the product straight to the weights, which spares it two passes over them.
+    if call.products and p.rows == call.stop - call.start:
+        call.products[parameter] = p
+    else:
+        axpys(p.height, p.width, p.rows, p.left, 1, p.left_step, p.right, p.right_step,
+              call.g + call.offset[parameter], p.width, False)
