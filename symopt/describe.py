@@ -14,6 +14,7 @@ from .errors import ModelError
 from .formulas import formula_of, text_of
 from .functions import Entry
 from .intermediates import parts, subexpressions
+from .losses import expressions_of
 from .pieces import Condition
 from .runtime.signature import LARGEST, Loop, Requirement, Signature, Subscript, TermSignature, Variable
 from .symbols import variables_in
@@ -42,6 +43,10 @@ def describe(problem: Problem) -> Signature:
     ranks = {expr.base: expr.rank for expr in exprs if isinstance(expr, sp.Indexed)}
     complex_data = frozenset().union(*(term.row.complex_data for term in problem.terms))
     variables = {s: _variable(s, ranks.get(s, 0), s in complex_data) for s in (*problem.params, *data)}
+    for term in problem.terms:
+        observations = expressions_of(getattr(getattr(term, "loss", None), "obs", None))
+        for symbol in term.row.complex_data.intersection(observations):
+            variables[symbol] = replace(variables[symbol], must_be_complex=True)
     terms = tuple(_term(term, data) for term in problem.terms)
 
     plain = not any(term.indexing for term in terms) and all(map(_is_plain, variables.values()))

@@ -13,6 +13,7 @@ import sympy as sp
 from . import families
 from .complexes import is_complex, split
 from .errors import ModelError
+from .faddeeva import restore_faddeeva
 from .functions import CrossEntropy, Entry, Softmax, logit_of
 from .intermediates import Let, as_expression, expand_lets
 from .pieces import Condition, Noise, Piece, Row, new_slots
@@ -24,10 +25,10 @@ ABOVE_ZERO = math.ulp(0.0)
 def as_formula(value: Any, what: str) -> Any:
     """One expression, a matrix expression, or a tuple for a list or an explicit matrix."""
     if not isinstance(value, list | tuple | sp.MatrixBase | sp.Tuple) and getattr(value, "ndim", 0) != 1:
-        return as_expression(value, what)
+        return restore_faddeeva(as_expression(value, what))
     if not len(value):
         raise ModelError(f"{what} is an empty list.")
-    entries = tuple(as_expression(entry, what) for entry in value)
+    entries = tuple(restore_faddeeva(as_expression(entry, what)) for entry in value)
     if any(entry.is_Matrix for entry in entries):
         raise ModelError(f"{what} is a list that holds a matrix. List scalars, or give one column.")
     return entries

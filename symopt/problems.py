@@ -13,6 +13,7 @@ from . import symbolic
 from .complexes import complex_parts, is_complex, observed_symbols, split
 from .errors import ModelError
 from .functions import CrossEntropy, Entry
+from .faddeeva import restore_faddeeva
 from .intermediates import as_expression
 from .losses import ABOVE_ZERO, PredictionLoss, as_formula, expressions_of, map_formula, scalars_of
 from .metrics import canonical_kind
@@ -216,7 +217,7 @@ class Objective(Term):
     likelihood: bool = False
 
     def __post_init__(self) -> None:
-        f = as_expression(self.f, "The objective")
+        f = restore_faddeeva(as_expression(self.f, "The objective"))
         if f.is_Matrix and f.shape != (1, 1):
             raise ModelError(f"The objective must be a scalar, not shape {f.shape}. Use Residuals or so.dot.")
         if is_complex(f):

@@ -37,7 +37,10 @@ def in_packed_records(values):
 
 
 HOLDERS = {
-    **{dtype: lambda v, dtype=dtype: v.astype(dtype) for dtype in "u1 i8 >i2 f2 f4 >f8 g c16 O".split()},
+    **{
+        dtype: lambda v, dtype=dtype: v.astype(dtype)
+        for dtype in ["u1", "i8", ">i2", "f2", "f4", ">f8", "g", "c16", "O"]
+    },
     "list": list,
     "range": lambda v: range(len(v)),
     "column": lambda v: v[:, None],
@@ -63,7 +66,8 @@ def test_any_holder_gives_the_same_doubles(holder):
 
 
 @pytest.mark.parametrize(
-    "table", [pd.DataFrame, pl.DataFrame, lambda d: pd.DataFrame(d).to_records(), lambda d: {x: X, "y": 2 * X}]
+    "table",
+    [pd.DataFrame, pl.DataFrame, lambda d: pd.DataFrame(d).to_records(), lambda d: {x: X, "y": 2 * X}],
 )
 def test_any_table_is_read_by_name(table):
     data = check_data(DECAY, table({"y": 2 * X, "note": list("abcdef"), "x": X}))
@@ -291,7 +295,10 @@ UNARY = [
     [
         *(function(x) for function in UNARY),
         sp.erfinv(x / 2),
-        *(function(2, x) for function in (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.polygamma, sp.atan2)),
+        *(
+            function(2, x)
+            for function in (sp.besselj, sp.bessely, sp.besseli, sp.besselk, sp.polygamma, sp.atan2)
+        ),
         sp.Piecewise((sp.Mod(x, 0.3), (x > 0) & (x < 1)), (sp.Max(x, 1) + sp.Heaviside(x), True)),
         sp.Sum(x**i * j, (i, 0, 3), (j, 1, 2)),
     ],

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import ConvergenceError, DataError, ModelError
 from ..runtime.gate import Inputs
-from ..runtime.rereading import unchanged_inputs
+from ..runtime.rereading import unchanged_inputs, value_at
 from ..runtime.uncertainty import require_likelihood
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class _Profile:
             x = np.clip(guess, parameters.low, parameters.high)
             x[self.j] = value
             inputs = replace(self.inputs, parameters=replace(parameters, x=x, fixed=fixed))
-            if not math.isfinite(self.solver.value(inputs, x)):
+            if not math.isfinite(value_at(self.solver, inputs, x)):
                 continue
             try:
                 refit = self.solver.run(inputs, strict=False)

@@ -87,6 +87,12 @@ def convert(variable: Variable, array: np.ndarray) -> np.ndarray:
 
     Any leading axes are kept. Complex values get a last axis of two.
     """
+    if variable.must_be_complex and array.dtype.kind != "c":
+        raise DataError(
+            f"The prediction is complex, but the data for {variable.name} is real. Predict its Abs or "
+            "sympy.re(..., evaluate=False), or pass complex data if the imaginary parts were "
+            "measured as zero."
+        )
     if variable.is_complex:
         array = array.astype(np.complex128, copy=False)[..., None].view(np.float64)
     else:

@@ -27,6 +27,14 @@ class Detached:
     problem: Any
 
 
+def value_at(solver: Any, inputs: Inputs, x: np.ndarray) -> float:
+    """f, by a pass that solving has already built."""
+    layout = inputs.parameters.layout
+    plan = solver.plan(layout)
+    evaluation = solver.evaluation(layout, blocks=plan.structure.width < layout.size)
+    return float(evaluation.run(plan.method_pass, inputs.data, x)[0])
+
+
 def unchanged_inputs(source: Any, outcome: Any) -> Inputs:
     """The fit's inputs, if they still give its f."""
     if isinstance(source, Detached):
@@ -41,7 +49,7 @@ def unchanged_inputs(source: Any, outcome: Any) -> Inputs:
         raise DataError(_CHANGED) from None
 
     def f(x: np.ndarray) -> float:
-        return source.value(inputs, x)
+        return value_at(source, inputs, x)
 
     drift = abs(f(outcome.x) - outcome.value)
     if drift <= _LARGEST_DRIFT * abs(outcome.value):

@@ -50,6 +50,8 @@ class Variable:
 
     The gate has the last word on other values: it accepts a weight of zero, and counts it.
     """
+    must_be_complex: bool = False
+    """Whether it is what a complex prediction is compared with, so that real values are a mistake."""
 
 
 @dataclass(frozen=True)
