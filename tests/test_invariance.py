@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +58,7 @@ def test_the_table_of_methods(problem):
     table = so.invariance_table(problem)
     assert {name: " ".join(v.level for v in row.values()) for name, row in table.items()} == EXPECTED
     assert str(table).splitlines()[2].split() == ["gd", *ORTHOGONAL_ONLY.split()]
+    assert str(table) in (Path(__file__).parents[1] / "docs" / "invariance.md").read_text("utf-8")
     assert table._repr_html_().count("<tr>") == len(EXPECTED) + 1
 
 

@@ -11,7 +11,7 @@ import sympy as sp
 from .. import symbolic
 from ..errors import ModelError
 from ..explicit import Writer
-from ..intermediates import expand_lets, replace_through_lets
+from ..intermediates import expand_lets, expanded_size, replace_through_lets
 from ..methods import Method, Metric
 from ..problems import Problem
 from ..substitution import apply, check_sign, read_mapping, replaced
@@ -22,6 +22,7 @@ from .identities import proved_equal
 from .numeric import Arithmetic, draw
 
 _LARGEST_DETERMINANT = 4
+_LARGEST_FACTORISATION = 300
 
 
 class Side:
@@ -108,7 +109,7 @@ class Change:
             if variables_in(block) and (block.rows > _LARGEST_DETERMINANT or block != expand_lets(block)):
                 factors.add(sp.Determinant(block))
             else:
-                factors.update(_factors(block.det(method="berkowitz" if variables_in(block) else "lu")))
+                factors.update(_factors(block.det(method="laplace" if variables_in(block) else "lu")))
         vanishing = (sp.Eq(self.shown(factor), 0, evaluate=False) for factor in factors)
         return sp.Or(*vanishing)
 
@@ -147,7 +148,8 @@ def _factors(determinant: sp.Expr) -> list[sp.Expr]:
     if not variables_in([determinant]):
         return []
     real = {symbol: sp.Dummy(real=True) for symbol in determinant.free_symbols if not symbol.is_real}
-    if determinant.has(sp.sin, sp.cos, sp.sinh, sp.cosh, sp.tanh):
-        determinant = sp.trigsimp(determinant)
-    bases = (f.base if f.is_Pow else f for f in sp.Mul.make_args(sp.factor(determinant)))
+    if expanded_size([determinant]) <= _LARGEST_FACTORISATION and not determinant.has(sp.Float):
+        is_trigonometric = determinant.has(sp.sin, sp.cos, sp.sinh, sp.cosh, sp.tanh)
+        determinant = sp.factor(sp.trigsimp(determinant) if is_trigonometric else determinant)
+    bases = (f.base if f.is_Pow else f for f in sp.Mul.make_args(sp.factor_terms(determinant)))
     return [base for base in bases if base.xreplace(real).doit().is_zero is not False]

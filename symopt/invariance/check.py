@@ -94,12 +94,13 @@ def _verdicts(make_change: Callable[[], Change], method: Method, verdict: Verdic
     weights = weights_of(method)
     if set(weights) == {"identity"}:
         verdict = replace(verdict, equivalent_metric=change.shown(change.jacobian.T * change.jacobian))
-    unproved = [obligation for obligation in owed if not obligation.is_proved()]
+    failing = [obligation for obligation in owed if obligation.is_seen_to_fail()]
+    unproved = owed if failing else [obligation for obligation in owed if not obligation.is_proved()]
     defect = sum((weights[o.name] * (o.new - o.old) for o in unproved), sp.zeros(len(change.phi)))
     yield (verdict := replace(verdict, defect=change.shown(defect)))
 
     if unproved and (counterexample := find_counterexample(change, method)):
-        reasons = _why_not(change, unproved)
+        reasons = _why_not(change, failing or unproved)
         yield (verdict := replace(verdict, level="none", reasons=reasons, counterexample=counterexample))
     elif unproved and not directions_agree(change, method):
         reasons = (

@@ -41,6 +41,9 @@ class Obligation:
     def is_proved(self) -> bool:
         return proved_equal(self.new, self.old)
 
+    def is_seen_to_fail(self) -> bool:
+        return seen_to_differ([(a, b) for a, b in zip(self.new, self.old, strict=True) if a != b])
+
 
 def weights_of(method: Method, at: Totals = _ONES) -> dict[str, Any]:
     return {name: weight for name, weight in method.step_metric(at).items() if weight != 0}
