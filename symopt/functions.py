@@ -18,7 +18,9 @@ class _Defined(sp.Function):
     def __new__(cls, *args: Any, **options: Any) -> Any:
         args = tuple(as_expression(arg, f"The argument of {cls.__name__}") for arg in args)
         if len(args) == 1 and args[0].is_Matrix:
-            return args[0].applyfunc(cls)
+            if args[0].shape != (1, 1):
+                return args[0].applyfunc(cls)
+            args = (dot(args[0], [1]),)  # SymPy's applyfunc calls back here with a 1×1 matrix.
         return super().__new__(cls, *args, **options)
 
     @staticmethod

@@ -82,7 +82,7 @@ def test_the_natural_metric_is_the_expected_outer_product_of_the_score(name):
 def test_the_loss_is_the_negative_log_likelihood(name):
     prediction, loss, family = FAMILIES[name]
     problem = so.Prediction(prediction, [a, b], loss)
-    assert numbers(problem.row.value + problem.row.constant, y=1) == pytest.approx(
+    assert numbers(problem.row.value + sum(problem.row.constants), y=1) == pytest.approx(
         -log_density(family(*AT), 1)
     )
     np.testing.assert_allclose(numbers(problem.gradient(), y=1), -score(family, 1), rtol=1e-6)

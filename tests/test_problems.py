@@ -113,6 +113,8 @@ def test_problems_are_immutable_values_shown_as_latex(problem, latex):
 
 def test_functions_take_columns_and_keep_their_digits():
     assert so.sigmoid(W * x)[1, 0] == so.sigmoid((W * x)[1, 0])
+    for single in (so.sigmoid(w.T * x), (w.T * x).applyfunc(so.sigmoid)):
+        assert so.Objective(single, [w]).gradient() == so.Objective(so.sigmoid(so.dot(w, x)), [w]).gradient()
     assert so.dot(np.array([1, 2]), [a, b]) == a + 2 * b
     assert float(so.softplus(-50.0)) == pytest.approx(np.exp(-50), rel=1e-14, abs=0)
     assert float(so.softplus(800.0)) == 800
