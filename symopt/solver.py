@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .codegen import core, stochastic
@@ -45,6 +47,12 @@ class Solver(CompiledSolver):
             return stochastic.source([self.stochastic.name], after=kernels + "\n\n")
         plan = self.plan(layout_of(signature, [(1,) * v.rank or v.shape for v in signature.params]))
         return self.model.source(plan.passes) + "\n\n" + core.source([plan.recipe.template], alone=False)
+
+    def export(self, directory: str | PathLike[str], name: str) -> Path:
+        """Write into `directory` a pip-installable package `name` that needs neither SymPy nor symopt."""
+        from .export import export
+
+        return export(self, directory, name)
 
     def explain_non_finite(self, inputs: Inputs) -> str:
         from .inference.diagnosis import explain_non_finite

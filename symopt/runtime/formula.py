@@ -86,14 +86,21 @@ def _element(array: np.ndarray, *indices: np.ndarray) -> np.ndarray:
 _SAME_IN_NUMPY = "exp log sin cos tan sinh cosh tanh sign floor conjugate expm1 log1p log2 log10 exp2 hypot"
 _SAME_IN_SCIPY = "erf erfc erfcx erfi erfinv erfcinv gamma beta polygamma"
 
+SCIPY_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    **{name: _special(name) for name in _SAME_IN_SCIPY.split()},
+    **{f"bessel{kind}": _special(f"{kind}v") for kind in "jyik"},
+    "loggamma": _special("gammaln"),
+    "factorial": lambda value: _special("gamma")(value + 1),
+    "binomial": _special("binom"),
+}
+
 FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
-    **{name: _special(name) for name in _SAME_IN_SCIPY.split()},
+    **SCIPY_FUNCTIONS,
     **{
         f"a{name}": getattr(np, f"arc{name}")
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
     },
-    **{f"bessel{kind}": _special(f"{kind}v") for kind in "jyik"},
     **{
         name: function
         for reciprocal, plain in [("sec", "cos"), ("csc", "sin"), ("cot", "tan")]
@@ -132,9 +139,6 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "sinc": lambda value: np.sinc(value / np.pi),
     "sigmoid": lambda value: np.exp(-np.logaddexp(0, -value)),
     "softplus": lambda value: np.logaddexp(0, value),
-    "loggamma": _special("gammaln"),
-    "factorial": lambda value: _special("gamma")(value + 1),
-    "binomial": _special("binom"),
     "UnevaluatedExpr": lambda value: value,
     "MatAdd": _folded(np.add),
     "MatMul": _product,

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _SLICE = 0.05
 """Seconds in compiled code between looks at Ctrl-C, the time limit and the progress bar."""
+_HAS_TQDM = find_spec("tqdm") is not None  # An exported solver may be without it.
 _BAR_AFTER = 2.0
 _FEWEST_STEPS, _EPOCHS = 2000, 10
 _RETRIES = 6
@@ -92,7 +94,7 @@ class _Clock:
             count = min(steps, 4 * self._slice)
             loss = self.advance(stepper, count, *rate)
             steps -= count
-            if self._progress or (self._progress is None and self.elapsed > _BAR_AFTER):
+            if self._progress or (self._progress is None and self.elapsed > _BAR_AFTER and _HAS_TQDM):
                 self._show(stepper.memory["steps"] / per_epoch, epochs, loss)
         return loss
 

@@ -19,6 +19,7 @@ from ..problems import Residuals
 from ..robust import RobustLoss
 from ..symbols import variables_in
 from .operations import apply, as_number
+from .tape import Tape
 from .traced import Traced
 
 OBSERVED, WEIGHT, SCALE = "the ydata", "1/sigma", "the f_scale"
@@ -51,7 +52,7 @@ class Curve:
         self.is_verified = False
 
         leaves: dict[int, Any] = dict(enumerate(map(sp.Symbol, names)))
-        data = {k: sp.Symbol(f"data {k}") for k in needed if k in tape.arrays or k in self.varying}
+        data = {k: sp.Symbol(_data_name(tape, k)) for k in needed if k in tape.arrays or k in self.varying}
         leaves |= data | {k: sp.Rational(repr(value)) for k, value in self.literals.items()}
         prediction = _formula(result, needed, leaves)
         if is_complex(prediction):
@@ -122,6 +123,11 @@ def argument_names(function: Callable[..., Any]) -> list[str]:
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     named = argument_names(function)
     return [*named, *(f"p[{j}]" for j in range(len(named), count))][:count]
+
+
+def _data_name(tape: Tape, position: int) -> str:
+    """For messages about values that are not finite."""
+    return f"{'array' if position in tape.arrays else 'constant'}#{position}"
 
 
 def _is_round(value: float) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -24,14 +25,28 @@ def trace(function: Callable[..., Any], xdata: Any, start: np.ndarray) -> Traced
     except Exception as error:
         failure = error
     evaluate(function, xdata, start)  # A function that is wrong for numbers too raises its own error.
+    if library := _library_function(failure):
+        raise TraceError(
+            f"it passes a parameter to {library}, which needs plain numbers. Write out its formula with "
+            "operators, NumPy's and scipy.special's ufuncs and np.where."
+        ) from failure
     # NumPy reports some failed conversions as errors of its own.
     if traced := next((e for e in (failure, failure.__cause__) if isinstance(e, TraceError)), None):
         raise traced
     raise TraceError(
-        f"it works on numbers, but on a parameter's stand-in it raised {failure!r}. Only operators, "
-        "NumPy's and scipy.special's ufuncs and np.where can be applied to parameters: write out the "
-        "formula of anything else, such as a scipy.stats density."
+        f"it works on numbers, but on a parameter's stand-in it raised {failure!r}. Apply only operators, "
+        "NumPy's and scipy.special's ufuncs and np.where to parameters, and combine them with NumPy arrays."
     ) from failure
+
+
+def _library_function(failure: Exception) -> str | None:
+    """The function of SciPy or NumPy in which tracing failed, since advice about its code is no use."""
+    for frame, _ in traceback.walk_tb(failure.__traceback__):
+        package, *inner = frame.f_globals.get("__name__", "").split(".")
+        if package in ("scipy", "numpy"):
+            public = [part for part in inner[:1] if not part.startswith("_")]
+            return f"{frame.f_code.co_qualname} of {'.'.join([package, *public])}"
+    return None
 
 
 def evaluate(function: Callable[..., Any], xdata: Any, values: Iterable[float]) -> np.ndarray:

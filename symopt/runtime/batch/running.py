@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -136,7 +137,7 @@ def _solve_chunk(workspace: Any, chunk: Chunk, records: Records, metric: str | N
 def progress_bar(total: int, progress: bool | None) -> Iterator[Callable[[int], Any]]:
     """A function that counts finished fits. By default a long run gets a bar, if someone is looking."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    if not (watched if progress is None else progress):
+    if not (watched and find_spec("tqdm") if progress is None else progress):  # An export may lack it.
         yield lambda count: None
         return
     from tqdm.auto import tqdm

@@ -1,0 +1,135 @@
+"""Writing a solver as a package of its own: its Cython, a copy of the runtime, and its signature."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from pprint import pformat
+from typing import TYPE_CHECKING, Any
+
+from . import __version__
+from .codegen import core, stochastic
+from .codegen.building import libraries
+from .codegen.cython_process import DIRECTIVES
+from .codegen.rendering import render
+from .codegen.toolchain import PORTABLE_FLAGS
+from .errors import DataError, ModelError
+from .runtime.formula import SCIPY_FUNCTIONS
+from .runtime.parameters import layout_of
+from .runtime.plan import WIDEST
+from .runtime.signature import PASSES
+
+if TYPE_CHECKING:
+    from .model import Model
+    from .solver import Solver
+
+PACKAGE = Path(__file__).parent
+PROJECT_FILES = ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md")
+TAKEN_NAMES = {"build", "cython", "numpy", "pip", "scipy", "setup", "setuptools", "symopt", "sympy"}
+
+
+def export(solver: Solver, directory: str | os.PathLike[str], name: str) -> Path:
+    _check_name(name)
+    root = Path(directory)
+    if taken := [entry for entry in (name, *PROJECT_FILES) if os.path.lexists(root / entry)]:
+        raise FileExistsError(f"{root} already holds {', '.join(taken)}. Export to a new or an empty folder.")
+    for relative, text in _files(solver, name).items():
+        (root / relative).parent.mkdir(parents=True, exist_ok=True)
+        with open(root / relative, "x", encoding="utf-8") as file:
+            file.write(text)
+    return root
+
+
+def _check_name(name: Any) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z](\w*[A-Za-z0-9])?", name, re.ASCII):
+        raise DataError(
+            f"{name!r} cannot name a package. Use ASCII letters, digits and inner underscores, starting "
+            "with a letter."
+        )
+    if keyword.iskeyword(name) or name in sys.stdlib_module_names or name.lower() in TAKEN_NAMES:
+        raise DataError(f"The name {name!r} belongs to Python or to another package. Choose another.")
+
+
+def _files(solver: Solver, name: str) -> dict[str, str]:
+    """The text of every file, by its path in the project."""
+    modules = {
+        "_kernels": solver.model.source(_passes(solver)),
+        "_core": core.source(dict.fromkeys(recipe.template for recipe in solver.recipes.values())),
+    }
+    if solver.stochastic:
+        modules["_stochastic"] = stochastic.source([solver.stochastic.name])
+    copied = [PACKAGE / "errors.py", *sorted((PACKAGE / "runtime").rglob("*.py"))]
+    package = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in copied}
+    context = _context(solver, name, modules)
+    context["packages"] = sorted({".".join([name, *Path(path).parent.parts]) for path in package})
+    package |= {f"{module}.pyx": text for module, text in modules.items()}
+    package["__init__.py"] = render("export/__init__.py.j2", **context)
+    project = {file: render(f"export/{file}.j2", **context) for file in PROJECT_FILES}
+    return project | {f"{name}/{path}": text for path, text in package.items()}
+
+
+def _passes(solver: Solver) -> list[str]:
+    """Those that a solve may come to need, whatever its data, and those that error bars read."""
+    signature, model = solver.signature, solver.model
+    layout = layout_of(signature, [(1,) * v.rank or v.shape for v in signature.params])
+    plan = solver.plan(layout)
+    metrics = {"hessian", plan.recipe.metric or "hessian"}
+    possible = {"gradient", "value", *(f"{metric}_times" for metric in metrics)}
+    if solver.problem.predicts:
+        metrics.add("natural")
+        possible |= {"natural_times", "natural_diagonal", "whitened"}
+    if layout.size <= WIDEST:
+        possible |= {*metrics, "row_outer_product"}
+    sure = plan.passes + (solver.stochastic.passes(signature) if solver.stochastic else ())
+    return [name for name in PASSES if name in sure or (name in possible and _can_derive(model, name))]
+
+
+def _can_derive(model: Model, name: str) -> bool:
+    try:
+        return model.offers(name) and bool(model.source([name]))
+    except ModelError:  # Such as a Hessian that is too large. A solve that needs it fails, as it does here.
+        return False
+
+
+def _context(solver: Solver, name: str, modules: dict[str, str]) -> dict[str, Any]:
+    records = list(_records((solver.signature, *solver.recipes.values())))
+    classes: dict[str, list[str]] = {}
+    for module, kind in sorted({(type(r).__module__.rpartition(".")[2], type(r).__name__) for r in records}):
+        classes.setdefault(module, []).append(kind)
+    links_scipy = any("from scipy." in text for text in modules.values())
+    checks_with_scipy = any(getattr(record, "operation", None) in SCIPY_FUNCTIONS for record in records)
+    return {
+        "name": name,
+        "version": __version__,
+        "method": getattr(solver.method, "name", solver.method),
+        "modules": sorted(modules),
+        "libraries": {module: libraries(text) for module, text in modules.items()},
+        "flags": pformat(["-fno-fast-math", *PORTABLE_FLAGS, "-w"], width=100, compact=True),
+        "directives": DIRECTIVES,
+        "build_requirements": ["setuptools>=70.1", "cython>=3.1", *["scipy>=1.13"] * links_scipy],
+        "requirements": ["numpy>=2.0", *["scipy>=1.13"] * (links_scipy or checks_with_scipy)],
+        "parameters": tuple(variable.name for variable in solver.signature.params),
+        "data": tuple(variable.name for variable in solver.signature.data),
+        "records": classes,
+        # The text of a record is its repr, in which a user's names are quoted strings.
+        "signature": pformat(solver.signature, width=120),
+        "recipes": pformat(solver.recipes, width=120, sort_dicts=False),
+        "offered": tuple(filter(solver.model.offers, PASSES)),
+        "stochastic": solver.stochastic,
+    }
+
+
+def _records(value: Any) -> Iterator[Any]:
+    """The dataclasses and named tuples in a value, at any depth."""
+    if is_dataclass(value) or hasattr(value, "_fields"):
+        yield value
+    if is_dataclass(value):
+        value = tuple(getattr(value, field.name) for field in fields(value))
+    if isinstance(value, tuple):
+        for part in value:
+            yield from _records(part)
