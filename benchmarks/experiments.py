@@ -22,10 +22,10 @@ from .harness import OUTPUT
 from .networks import Images, classifier, digits, error_rate, initial_weights
 
 CANDIDATES: dict[str, list[Stochastic]] = {
-    "SGD": [SGD(eta, batch_size=n) for eta, n in product((0.02, 0.06, 0.2, 0.6, 2), (8, 32, 128))],
+    "SGD": [SGD(eta, batch_size=n) for eta, n in product((0.02, 0.06, 0.2, 0.6, 2, 6), (8, 32, 128))],
     "TONGA": [
         Tonga(eta, batch_size=128, damping=damping)
-        for eta, damping in product((0.6, 2, 6, 20, 60), (1e-4, 1e-3, 1e-2))
+        for eta, damping in product((0.6, 2, 6, 20, 60, 200), (1e-4, 1e-3, 1e-2))
     ],
 }
 

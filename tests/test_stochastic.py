@@ -334,6 +334,23 @@ def test_bad_options_are_refused(method, option, value):
         method(**{option: value})
 
 
+def test_a_looser_test_gives_error_bars(rng):
+    data = decay_data(rng)
+    fit = DECAY.solve([1, 1, 0], data, method="second_order_sgd", tol=1e-3)
+    assert fit.converged
+    np.testing.assert_allclose(fit.covariance, DECAY.solve([1, 1, 0], data).covariance, rtol=0.01)
+
+
+def test_many_fits_and_dask_arrays_are_refused(rng):
+    import dask.array
+
+    data = decay_data(rng)
+    with pytest.raises(so.ModelError, match="batch method"):
+        DECAY.solve_many([1, 1, 0], {**data, y: [data[y], data[y]]}, method="sgd")
+    with pytest.raises(so.DataError, match="step"):
+        DECAY.solve([1, 1, 0], {**data, y: dask.array.from_array(data[y])}, method="sgd")
+
+
 def test_source_holds_the_kernels_and_the_method():
     source = DECAY.compile("tonga").source
     assert "class Tonga" in source

@@ -95,6 +95,11 @@ class CompiledSolver:
                     return Result(self, outcome)
                 return self._conclude(outcome, strict)
         if "dask" in sys.modules and any(map(is_dask, pick_data(self.signature, data))):
+            if self.stochastic:
+                raise DataError(
+                    f"{self.stochastic.name} shuffles rows in memory, so it cannot solve on Dask arrays. "
+                    "Pass their blocks to step one by one, or use a batch method."
+                )
             from .cluster.rows import check_chunks
 
             parameters = check_parameters(self.signature, start, bounds, fixed)
@@ -135,6 +140,11 @@ class CompiledSolver:
         A fit that fails gets NaN parameters, and one warning counts them. With `strict=False` it keeps its
         last state instead. `max_time` is for the whole batch.
         """
+        if self.stochastic:
+            raise ModelError(
+                f"solve_many needs a batch method, and {self.stochastic.name} is stochastic. "
+                'Use method="auto", or call solve for each fit.'
+            )
         from .batch.inputs import check_batch
         from .batch.solving import Limits, solve_many
 

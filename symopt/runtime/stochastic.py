@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import ConvergenceError, DataError
 from .gate import Inputs
 from .observer import Observer, State
-from .outcome import Outcome, on_bounds
+from .outcome import on_bounds
 from .plan import WIDEST_FOR_CERTIFICATE
 from .result import Result
 from .status import MESSAGES
@@ -222,19 +222,17 @@ class StochasticRun:
         return value - first > 10 * magnitude and not np.allclose(self._stepper.answer(), given.x, 1e-8, 0)
 
     def _certify(self, outcome: StochasticOutcome, tol: float, threads: int) -> None:
-        """Apply the batch methods' test. For a large problem it is dear, so only where it may well hold."""
-        stepper, training = self._stepper, self._training
-        vanished = abs(outcome.value) <= 1e-12 * abs(stepper.first_loss) * training.rows
-        if outcome.x.size > WIDEST_FOR_CERTIFICATE and not (tol >= 0 or vanished or training.per_epoch == 1):
+        """Apply the batch methods' test, unless the minibatches' noise leaves it no chance."""
+        training = self._training
+        vanished = abs(outcome.value) <= 1e-12 * abs(self._stepper.first_loss) * training.rows
+        noiseless = training.per_epoch == 1 and outcome.x.size <= WIDEST_FOR_CERTIFICATE
+        if not (tol >= 0 or vanished or noiseless):
             return
         there = replace(self._inputs, parameters=replace(self._inputs.parameters, x=outcome.x))
-        verdict: Outcome = self._solver.examine(there, tol, threads)
-        if np.array_equal(verdict.x, outcome.x):
-            outcome.information, outcome.information_kind = verdict.information, verdict.information_kind
-            outcome.factor = verdict.factor
-            if verdict.converged:
-                outcome.status, outcome.message = "converged", verdict.message
-                outcome.undetermined = verdict.undetermined
+        verdict = self._solver.examine(there, tol, threads)
+        if verdict.converged and np.array_equal(verdict.x, outcome.x):
+            for name in ("status", "message", "undetermined", "information", "information_kind", "factor"):
+                setattr(outcome, name, getattr(verdict, name))
 
 
 def take_step(
