@@ -351,6 +351,12 @@ def test_many_fits_and_dask_arrays_are_refused(rng):
         DECAY.solve([1, 1, 0], {**data, y: dask.array.from_array(data[y])}, method="sgd")
 
 
+def test_too_many_parameters_to_factorise():
+    data = {"x": np.zeros((3, 256)), "y": [0, 1, 2]}
+    with pytest.raises(so.ModelError, match="at most 2,000"):
+        NETWORK.solve(initial_weights(NETWORK), data, method="second_order_sgd")
+
+
 def test_source_holds_the_kernels_and_the_method():
     source = DECAY.compile("tonga").source
     assert "class Tonga" in source

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import ModelError
 from .columns import has_rows
 from .gate import Inputs, Layout
 from .signature import Kernels, Signature
 from .structure import require_memory
 
+_MOST_TO_FACTORISE = 2000
 _RATIO = 3.0
 """Between one rate of a trial and the next."""
 _DENSE = ("second_order_sgd", "online_bfgs")
@@ -51,7 +53,8 @@ class Training:
         """With `stream`, the inputs are one piece of the data."""
         self.recipe, self._given = recipe, inputs.parameters
         signature, layout = kernels.signature, inputs.parameters.layout
-        _require_room(recipe, layout.size)
+        layers = signature.layers if recipe.options.get("blocks") else ()
+        _require_room(recipe, layout.size, 8 + sum(layout.shapes[weights][0] for weights, _ in layers))
         name, value = recipe.passes(signature)
         kernels.prepare([name, value])
         terms = [
@@ -74,7 +77,7 @@ class Training:
         )
         self._options: dict[str, Any] = dict(recipe.options)
         if recipe.name == "tonga":
-            self._options |= _blocks(signature.layers if recipe.options["blocks"] else (), layout)
+            self._options |= _blocks(layers, layout)
 
     def stepper(self, memory: dict[str, Any] | None = None, *, average_from: int = 0, cautious: bool) -> Any:
         """One at the start, with the memory of earlier steps, if any."""
@@ -159,11 +162,17 @@ def _blocks(layers: tuple[tuple[int, int | None], ...], layout: Layout) -> dict[
     return {"spans": np.array(spans), "first_span": np.cumsum([0, *counts])}
 
 
-def _require_room(recipe: StochasticRecipe, size: int) -> None:
+def _require_room(recipe: StochasticRecipe, size: int, blocks: int) -> None:
+    if recipe.name == "second_order_sgd" and size > _MOST_TO_FACTORISE:
+        raise ModelError(
+            f"second_order_sgd factorises a matrix at every step, so it takes at most {_MOST_TO_FACTORISE:,} "
+            f'parameters, not {size:,}. Use "online_lbfgs", "tonga" or "sgd".'
+        )
     options, what = recipe.options, f"The memory of {recipe.name} for {size:,} parameters"
     if recipe.name in _DENSE:
         require_memory(3 * size * size, what, '"online_lbfgs", "tonga" or "sgd"')
     elif recipe.name == "online_lbfgs":
         require_memory(int(options["memory"]) * (2 * size + 3), what, "a smaller memory")
     elif recipe.name == "tonga":
-        require_memory(int(2 * options["rank"] + options["refresh"]) * size, what, "a lower rank or refresh")
+        columns = int(options["rank"] + options["refresh"])
+        require_memory(2 * columns * (size + blocks * columns), what, "a lower rank or refresh")
