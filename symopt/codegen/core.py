@@ -17,6 +17,7 @@ MACHINERY = (
     "support/linear_algebra.pxi",
     "support/evaluator.pxi",
     "support/system.pxi",
+    "support/small_system.pxi",
     "support/conjugate_gradient.pxi",
     "drivers/state.pxi",
     "drivers/line_search.pxi",
@@ -38,6 +39,7 @@ def source(methods: Iterable[str] | None = None, *, alone: bool = True) -> str:
         machinery=MACHINERY,
         methods=tuple(methods),
         interface=INTERFACE,
+        small_sizes=range(1, 9),
         alone=alone,
     )
 

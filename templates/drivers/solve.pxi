@@ -20,6 +20,9 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
             Accuracy(forcing, 1e4 * s.tol * s.tol * s.reference + s.noise, radius, 4 * s.d + 20), s.direction,
         )
         return
+    s.decrement = descend_small(m, s.direction)
+    if s.decrement >= 0:
+        return
     factorise(m, 0, NULL)
     s.decrement = descend(m, s.direction)
     # A step that will be damped anyway need not be accurate.

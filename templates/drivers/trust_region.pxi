@@ -67,6 +67,11 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
     return projected
 
 
+cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
+    """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
+    return not (s.constrained or s.system.matrix_free) and s.system.least > 1e-6 and s.decrement > 1e4 * s.floor
+
+
 cdef void bend_step(Solve* s, double length) noexcept nogil:
     """A straight step climbs the wall of a curved valley. Try a short second step, back down from there."""
     cdef double radius = s.radius, damping = s.damping
@@ -93,7 +98,9 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     cdef int attempt
     for attempt in range(200):
         damped = not whole <= 1.1 * s.radius
-        if not damped:
+        if not damped and is_plain_newton(s):
+            predicted, length = 0.5 * s.decrement * place_trial(s, 1, s.direction), whole
+        elif not damped:
             predicted, length = propose(s, s.direction), whole
         else:
             if s.system.matrix_free:

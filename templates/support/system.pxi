@@ -5,6 +5,7 @@
 # M is diagonalised, if possible from the triangular factor of the whitened rows, which keeps twice the digits.
 
 cdef double DOUBTFUL_PIVOT = 1e-9
+cdef double DENSE_CUTOFF = 1e-14
 
 cdef enum:
     LARGEST_ROTATED = 16      # Larger matrices are diagonalised by LAPACK,
@@ -235,7 +236,7 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
         for k in range(m.d):
             m.slope[k] = triangle[k * n + k] * triangle[k * n + m.d]
         return
-    m.cutoff = 1e-11 if m.arms else 1e-14
+    m.cutoff = 1e-11 if m.arms else DENSE_CUTOFF
     fill_scaled(m, m.factor, damping, weight)
     m.y[0] = 0
     if m.d > LARGEST_ELIMINATED and not m.arms:
