@@ -187,6 +187,11 @@ def test_faults_that_all_fits_share_raise(start, changes, options, message):
         DECAY.solve_many(start, {t: TIMES, y: counts(3), **changes}, **options)
 
 
+def test_stochastic_methods_are_refused():
+    with pytest.raises(so.ModelError, match="batch methods, not sgd"):
+        DECAY.solve_many(START, {t: TIMES, y: counts(3)}, method="sgd")
+
+
 def test_any_dtype_layout_or_mask(tmp_path):
     observed = counts(4, 5)
     expected = DECAY.solve_many(START, {t: TIMES, y: observed}).x

@@ -76,11 +76,10 @@ def million_fits() -> Iterator[Row]:
     data["y"] = data["y"].astype(np.float32)
     base = measure(partial(peak.problem.solve_many, peak.start, data)).seconds
     data["y"] = np.tile(data["y"], (10, 1))
-    solve, kept = partial(peak.problem.solve_many, peak.start, data), []
-    used = extra_memory(lambda: kept.append(solve()))
-    yield Row(
-        max(used - kept.pop().nbytes, 0), unit="bytes", target=100e6, detail="memory beyond input and output"
-    )
+    solve = partial(peak.problem.solve_many, peak.start, data)
+    output = len(data["y"]) * 8 * (2 * len(peak.start) + 1)  # Parameters, their errors and f
+    detail = "memory beyond the input, the parameters, their errors and f"
+    yield Row(max(extra_memory(solve) - output, 0), unit="bytes", target=100e6, detail=detail)
     yield Row(measure(Slow(solve)).seconds / base, unit="×", target=11, detail="time over that of 10⁵")
 
 
