@@ -15,11 +15,12 @@ from .errors import ModelError
 
 
 class Totals(NamedTuple):
-    """What a step may read at a point, beside matrices: the counts of fᵢ and of rows, f, and gᵀg."""
+    """What a step may read at a point, beside matrices: the counts of fᵢ, rows and blocks, Σ|fᵢ|, and gᵀg."""
 
     count: Any
     rows: Any
-    value: Any
+    blocks: Any
+    magnitude: Any
     squared_slope: Any
 
 
@@ -44,8 +45,9 @@ class Method:
     def step_metric(self, at: Totals) -> dict[str, Any]:
         """The M of a first bare step -ηM⁻¹g, as the weights of the matrices it adds up.
 
-        They are the metrics by name, "diagonal" (of `metric`), "identity", "scaled_identity" (gᵀg·I) and
-        "gradient_square" (ggᵀ). A weight may depend on gᵀg only if "identity" is among them.
+        They are the metrics by name, "diagonal" (of `metric`), "identity", "scaled_identity" (gᵀg·I),
+        "gradient_square" (ggᵀ) and "block_square" (ggᵀ within each unit of a layer, and within the rest).
+        A weight may depend on gᵀg only if "identity" is among them.
         """
         return {self.metric or "identity": 1}
 
@@ -305,6 +307,12 @@ class SecondOrderSGD(Stochastic):
     metric = "natural"
 
 
+def _first_secant_metric(at: Totals, share: float, damping: float) -> dict[str, Any]:
+    """The first step changes f by `share` of Σ|fᵢ|. Damping brings the plain identity into later ones."""
+    weight = 1 / (share * at.magnitude)
+    return {"identity": weight * at.squared_slope} if damping else {"scaled_identity": weight}
+
+
 @dataclass(frozen=True, kw_only=True)
 class OnlineBFGS(Stochastic):
     """BFGS without a line search, on the change of each minibatch's own gradient plus `damping`·step.
@@ -322,6 +330,9 @@ class OnlineBFGS(Stochastic):
         self._require("c", lambda v: _is_finite(v) and 0 < v <= 1, "above 0 and at most 1")
         self._require_not_negative("damping")
 
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return _first_secant_metric(at, min(1e-8 / self.c, 0.1), self.damping)
+
 
 @dataclass(frozen=True, kw_only=True)
 class OnlineLBFGS(Stochastic):
@@ -336,6 +347,9 @@ class OnlineLBFGS(Stochastic):
         super().__post_init__()
         self._require_count("memory")
         self._require_not_negative("damping")
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return _first_secant_metric(at, 1e-8, self.damping)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -367,8 +381,9 @@ class Tonga(Stochastic):
         return _as_numbers({**vars(self), "blocks": self.blocks is not None})
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
-        damping = self.damping or at.squared_slope / at.rows**2 / 10
-        return {"identity": at.rows, "gradient_square": 1 / (at.rows * damping)}
+        square, blocks = ("block_square", at.blocks) if self.blocks else ("gradient_square", 1)
+        damping = self.damping or at.squared_slope / (10 * at.rows**2 * blocks)
+        return {"identity": at.rows, square: 1 / (at.rows * damping)}
 
 
 BY_NAME: dict[str, type[Method]] = {

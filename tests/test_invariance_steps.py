@@ -11,6 +11,7 @@ import sympy as sp
 
 import symopt as so
 from symopt import methods
+from symopt.invariance.check import label
 
 SIZE, ROWS = 3, 12
 THETA, PSI = sp.symbols(f"theta:{SIZE}"), sp.Matrix(sp.symbols(f"psi:{SIZE}"))
@@ -23,11 +24,13 @@ t, y = sp.symbols("t y")
 
 FAMILIES = ("orthogonal", "diagonal", "affine", "coordinate-wise", "general")
 METHODS = [
-    *(kind() for kind in methods.BY_NAME.values() if not issubclass(kind, methods.Stochastic)),
+    *(kind() for kind in methods.BY_NAME.values()),
     methods.LevenbergMarquardt(damping=0.5),
     methods.LevenbergMarquardt(damping=0.5, scaling="identity"),
     methods.CovarianceNatural(prior_variance=0.3),
     methods.ConjugateGradient(update="hager_zhang"),
+    methods.SGD(momentum=0.5),
+    methods.Tonga(damping=0.3, rank=1, refresh=2),
 ]
 OWN = methods.Metric(lambda term: term.metric("natural") + term.metric("outer_product"))
 FORMS = {
@@ -82,7 +85,11 @@ def agree(form, family, method):
         there = to_theta(walk(new, psi, data, eta * unit, steps))
         return np.linalg.norm(walk(old, theta, data, eta * unit, steps) - there)
 
-    if verdict.level == "step":
+    if verdict.level == "step" and method.name.startswith("online"):
+        # Their first step is tiny by design, so the first secant pair has few correct digits.
+        eta = 0.02 * getattr(method, "c", 1)
+        assert gap(eta / unit, 4) < 1e-4 * np.linalg.norm(walk(old, theta, data, eta, 4) - theta)
+    elif verdict.level == "step":
         assert gap(0.02, 4) < 1e-8
     else:
         order, steps = {"flow": (2, 3), "none": (1, 1)}[verdict.level]
@@ -96,13 +103,41 @@ def agree(form, family, method):
         np.testing.assert_allclose(mapped, example.mapped_direction, rtol=1e-5)
 
 
-@pytest.mark.parametrize("method", METHODS, ids=repr)
+@pytest.mark.parametrize("method", METHODS, ids=label)
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("form", FORMS)
-def test_verdicts_agree_with_compiled_steps(form, family, method):
-    agree(form, family, method)
+def test_verdicts_agree_with_compiled_steps(family, method):
+    # The penalty changes the verdicts of those that read the natural metric; the rest take turns.
+    turn = list(FORMS)[(METHODS.index(method) + FAMILIES.index(family)) % len(FORMS)]
+    for form in FORMS if method.metric == "natural" else [turn]:
+        agree(form, family, method)
 
 
 @pytest.mark.parametrize("family", ["affine", "general"])
 def test_a_metric_of_ones_own_is_checked_and_compiled(family):
     agree("counts", family, OWN)
+
+
+def test_online_bfgs_ignores_a_common_scale():
+    old, new = problems("counts")
+    constants = dict.fromkeys([*LINEAR, *SHIFT, *BEND, *MIX], 0.0) | dict.fromkeys(LINEAR.diagonal(), 4.0)
+    data, mapping = (
+        {t: np.arange(5.0), y: [1, 0, 2, 4, 3], **constants},
+        dict(zip(THETA, 4 * PSI, strict=True)),
+    )
+    for method, level in ((methods.OnlineBFGS(), "step"), (methods.OnlineBFGS(damping=1), "undecided")):
+        assert so.check_invariance(old, method, mapping, list(PSI)).level == level
+        ends = [walk(p.compile(method), [x] * SIZE, data, 1e-4, 3) for p, x in ((old, 1.0), (new, 0.25))]
+        assert np.allclose(ends[0], 4 * ends[1], rtol=1e-6) == (level == "step")
+
+
+def test_tonga_keeps_rotations_within_units_alone():
+    W, V = sp.MatrixSymbol("W", 2, 2), sp.MatrixSymbol("V", 2, 2)
+    x, target = sp.MatrixSymbol("x", 2, 1), sp.MatrixSymbol("target", 2, 1)
+    layer = so.Residuals((W * x).applyfunc(sp.tanh) - target, [W])
+    turn = sp.ImmutableMatrix([[3, -4], [4, 3]]) / 5
+    assert so.check_invariance(layer, "tonga", {W: V * turn}, [V]).level == "step"
+    assert so.check_invariance(layer, methods.Tonga(blocks=None), {W: turn * V}, [V]).level == "step"
+    assert so.invariance_table(layer, "tonga")["tonga"]["orthogonal"].level == "none"
+    example = so.check_invariance(layer, "tonga", {W: turn * V}, [V]).counterexample
+    moved = walk(layer.compile("tonga"), example.old_point, example.data, 1.0)
+    np.testing.assert_allclose(example.old_point["W"].ravel() - moved, example.old_direction)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
 
 from .. import symbolic
+from ..describe import describe
 from ..errors import ModelError
 from ..explicit import Writer
 from ..intermediates import expand_lets, expanded_size, replace_through_lets
@@ -25,6 +26,14 @@ _LARGEST_DETERMINANT = 4
 _LARGEST_FACTORISATION = 300
 
 
+def blocks_of(problem: Problem, entries: Sequence[sp.Expr]) -> list[Any]:
+    """For each entry of the parameters, the unit of a dense layer that it belongs to, or None."""
+    if not any(isinstance(param, sp.MatrixSymbol) for param in problem.params):
+        return [None] * len(entries)
+    layers = {problem.params[k]: layer for layer in describe(problem).layers for k in layer if k is not None}
+    return [(layers[e.parent], e.i) if getattr(e, "parent", None) in layers else None for e in entries]
+
+
 class Side:
     """The problem in one parametrisation. Its matrices are for one row of a term, and made once."""
 
@@ -33,6 +42,7 @@ class Side:
         scalars = writer.problem(given)
         self.problem = scalars.mapped(to_partials, scalars.params)
         self.params = scalars.params
+        self.blocks = blocks_of(given, [writer.entries.get(param, param) for param in self.params])
         self._made: dict[Any, sp.Matrix] = {}
 
     def gradient(self, term: int) -> sp.Matrix:

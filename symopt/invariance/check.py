@@ -23,6 +23,7 @@ TIME_LIMIT = 20.0
 _WHY_NOT = {
     "identity": "The step uses the identity matrix, which only an orthogonal map keeps: here AᵀA ≠ I.",
     "scaled_identity": "The step uses a multiple of the identity matrix, but AᵀA is not one.",
+    "block_square": "Each unit of a dense layer has an estimate of its own, and this map mixes the units.",
     "diagonal": "The step uses the metric's diagonal, which this map does not keep.",
     "hessian": (
         "The Hessian's defect is Σₖ (∂f/∂θₖ) ∇²φₖ. It vanishes for affine maps, and for any map at "
@@ -102,7 +103,7 @@ def _verdicts(make_change: Callable[[], Change], method: Method, verdict: Verdic
     if unproved and (counterexample := find_counterexample(change, method)):
         reasons = _why_not(change, failing or unproved)
         yield (verdict := replace(verdict, level="none", reasons=reasons, counterexample=counterexample))
-    elif unproved and not directions_agree(change, method):
+    elif unproved and not directions_agree(change, method, unproved):
         reasons = (
             "M_ψ = AᵀM_θA was not proved, but no point was found where both directions exist and differ.",
         )

@@ -20,14 +20,21 @@ from .change import Change, Side
 from .identities import ROUNDING, proved_equal, seen_to_differ
 
 _LARGEST_INVERSE = 3
-_ONES = Totals(*[sp.S.One] * 4)
+_ONES = Totals(*[sp.S.One] * len(Totals._fields))
 
-OF_GRADIENT: dict[str, Callable[[Any, Any], Any]] = {
-    "identity": lambda identity, gradient: identity,
-    "scaled_identity": lambda identity, gradient: identity * (gradient.T * gradient)[0],
-    "gradient_square": lambda identity, gradient: gradient * gradient.T,
+OF_GRADIENT: dict[str, Callable[[Any, Any, Any, bool], Any]] = {
+    "identity": lambda g, i, j, together: int(i == j),
+    "scaled_identity": lambda g, i, j, together: (g.T * g)[0] if i == j else 0,
+    "gradient_square": lambda g, i, j, together: g[i] * g[j],
+    "block_square": lambda g, i, j, together: g[i] * g[j] if together else 0,
 }
-"""The matrices of a step that need the total gradient at most, for SymPy and mpmath alike."""
+"""The entries of the matrices of a step that need the total gradient at most."""
+
+
+def of_gradient(name: str, side: Side, gradient: Any) -> list[list[Any]]:
+    """The rows of such a matrix, for a gradient in SymPy or in mpmath."""
+    blocks = list(enumerate(side.blocks))
+    return [[OF_GRADIENT[name](gradient, i, j, ours == theirs) for j, theirs in blocks] for i, ours in blocks]
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,9 @@ def obligations(change: Change, method: Method) -> list[Obligation]:
     for name in weights_of(method):
         if name in ("identity", "scaled_identity"):
             found.append(_identity(change, name))
-        elif name != "gradient_square":  # That one transforms as the gradient does.
+        elif name == "block_square" and len({*change.old.blocks, *change.new.blocks}) > 1:
+            found.append(_block_square(change))
+        elif name not in OF_GRADIENT:  # The whole ggᵀ transforms as the gradient does.
             found += [_of_term(change, method, name, term) for term in change.terms]
     return found
 
@@ -72,6 +81,14 @@ def _identity(change: Change, name: str) -> Obligation:
     # A rotation given in floating point is orthogonal only to its rounding.
     entries = [a if b.is_Float and abs(a - b) < ROUNDING else b for a, b in zip(identity, gram, strict=True)]
     return Obligation(name, identity, sp.Matrix(*gram.shape, entries))
+
+
+def _block_square(change: Change) -> Obligation:
+    gradient = sp.Matrix([sp.Dummy(f"g{k}") for k in range(len(change.phi))])
+    new = sp.Matrix(of_gradient("block_square", change.new, change.jacobian.T * gradient))
+    return Obligation(
+        "block_square", new, change.pulled_back(of_gradient("block_square", change.old, gradient))
+    )
 
 
 def _of_term(change: Change, method: Method, name: str, term: int) -> Obligation:
@@ -108,9 +125,10 @@ def _curvature(change: Change, kind: str, term: int) -> sp.Matrix:
     return defect
 
 
-def directions_agree(change: Change, method: Method) -> bool:
+def directions_agree(change: Change, method: Method, unproved: list[Obligation]) -> bool:
     """A direct proof of A·v_ψ = v_θ, for a problem on which a defect happens not to matter."""
-    if not summed_matrices(method):  # It is enough that A is orthogonal along each row's gradient.
+    if not summed_matrices(method) and all(owed.name != "block_square" for owed in unproved):
+        # It is enough that A is orthogonal along each row's gradient.
         gradients = [change.at_phi(change.old.gradient(term)) for term in change.terms]
         return all(proved_equal(change.jacobian * (change.jacobian.T * g), g) for g in gradients)
     new, old = _direction(change, change.new, method), _direction(change, change.old, method)
@@ -138,11 +156,12 @@ def _direction(change: Change, side: Side, method: Method) -> sp.Matrix | None:
         return None
     gradient = sum((side.gradient(term) for term in terms), sp.zeros(size, 1))
     count = sp.Integer(sum(len(term.row.pieces) for term in side.problem.terms))
-    value = sp.Add(*(term.row.value for term in side.problem.terms))
+    magnitude = sp.Add(*(abs(piece.value) for term in side.problem.terms for piece in term.row.pieces))
+    at = Totals(count, sp.S.One, len(set(side.blocks)), magnitude, gradient.dot(gradient))
     metric = sp.zeros(size)
-    for name, weight in weights_of(method, Totals(count, sp.S.One, value, gradient.dot(gradient))).items():
+    for name, weight in weights_of(method, at).items():
         if name in OF_GRADIENT:
-            metric += weight * OF_GRADIENT[name](sp.eye(size), gradient)
+            metric += weight * sp.Matrix(of_gradient(name, side, gradient))
         else:
             metric += weight * sum((side.matrix(term, name, method) for term in terms), sp.zeros(size))
     metric = metric.applyfunc(let)

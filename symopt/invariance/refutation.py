@@ -14,7 +14,7 @@ import sympy as sp
 from ..methods import Method, Totals
 from .change import Change, Side
 from .numeric import DIGITS, Arithmetic
-from .proof import OF_GRADIENT, summed_matrices, weights_of
+from .proof import of_gradient, summed_matrices, weights_of
 from .sampling import Sample, Sampler
 from .verdict import Counterexample
 
@@ -82,7 +82,9 @@ class _Comparison:
 
     def _entries(self, side: Side, term: int) -> list[sp.Expr]:
         matrices = [side.gradient(term), *(side.matrix(term, name, self._method) for name in self._names)]
-        return [side.problem.terms[term].row.value, *(entry for matrix in matrices for entry in matrix)]
+        pieces = side.problem.terms[term].row.pieces
+        magnitude = sp.Add(*(sp.Abs(piece.value, evaluate=False) for piece in pieces))
+        return [magnitude, *(entry for matrix in matrices for entry in matrix)]
 
     def at(self, sample: Sample) -> tuple[dict[sp.Symbol, Any], Any, Any] | None:
         """θ, v_θ and A·v_ψ; None where the map or a direction is undefined."""
@@ -99,25 +101,28 @@ class _Comparison:
 
     def _direction(self, side: Side, point: dict[sp.Symbol, Any], sample: Sample) -> Any:
         context, size = self.context, len(side.params)
-        evaluated, count = [], 0
-        for k, (term, evaluate) in enumerate(
-            zip(self._change.old.given.terms, self._terms[side], strict=True)
-        ):
+        evaluated, count, row_count = [], 0, 0
+        for k, term in enumerate(self._change.old.given.terms):
             has_rows = any(not isinstance(v, sp.IndexedBase) for v in term.variables.difference(term.params))
             rows = sample.rows if has_rows else sample.rows[:1]
-            evaluated += [evaluate({**row, **point}, sample.examples) for row in rows]
+            evaluated += [self._terms[side][k]({**row, **point}, sample.examples) for row in rows]
             count += len(rows) * len(side.problem.terms[k].row.pieces)
-        value, *totals = (context.fsum(column) for column in zip(*evaluated, strict=True))
-        if not all(map(self._arithmetic.is_real, [value, *totals])) or not (value and any(totals[:size])):
+            row_count += len(rows) * has_rows
+        magnitude, *totals = (context.fsum(column) for column in zip(*evaluated, strict=True))
+        if not all(map(self._arithmetic.is_real, [magnitude, *totals])) or not (
+            magnitude and any(totals[:size])
+        ):
             return None
         gradient = context.matrix(totals[:size])
-        at = Totals(context.mpf(count), context.mpf(len(sample.rows)), value, context.norm(gradient) ** 2)
-        matrices = {name: make(context.eye(size), gradient) for name, make in OF_GRADIENT.items()}
-        for k, name in enumerate(self._names):
-            matrices[name] = self._square(totals[size + k * size**2 :])
+        counts = map(context.mpf, (count, max(row_count, 1), len(set(side.blocks))))
+        at = Totals._make([*counts, magnitude, context.norm(gradient) ** 2])
         metric = context.zeros(size)
         for name, weight in weights_of(self._method, at).items():
-            metric += matrices[name] * context.convert(weight)
+            if name in self._names:
+                matrix = self._square(totals[size + self._names.index(name) * size**2 :])
+            else:
+                matrix = context.matrix(of_gradient(name, side, gradient))
+            metric += matrix * context.convert(weight)
         inverse = self._arithmetic.inverse(metric, _WORST_CONDITION)
         return None if inverse is None else inverse * gradient
 

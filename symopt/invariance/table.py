@@ -12,7 +12,7 @@ import sympy as sp
 from ..intermediates import subexpressions
 from ..methods import BY_NAME, CovarianceNatural, LevenbergMarquardt, Method
 from ..problems import Problem
-from .change import Change
+from .change import Change, blocks_of
 from .check import TIME_LIMIT, applies, check_arguments, judge, label, read_method
 from .verdict import Verdict
 
@@ -134,7 +134,10 @@ _FAMILIES = {
 
 
 def _change(problem: Problem, family: Callable[[sp.Matrix, _Names], Any]) -> Change:
-    scalars = problem.explicit().problem
+    explicit = problem.explicit()
+    scalars = explicit.problem
     names = _Names(scalars)
     new = names.column("u", len(scalars.params))
-    return Change(scalars, dict(zip(scalars.params, family(new, names), strict=True)), list(new))
+    change = Change(scalars, dict(zip(scalars.params, family(new, names), strict=True)), list(new))
+    change.old.blocks = change.new.blocks = blocks_of(problem, explicit.restore(sp.Tuple(*scalars.params)))
+    return change
