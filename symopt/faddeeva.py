@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import random
 from collections import defaultdict
+from functools import lru_cache
 from itertools import product
 
 import sympy as sp
@@ -20,6 +21,7 @@ _DIGITS = 60
 _AGREEMENT = 1e-13
 
 
+@lru_cache(maxsize=256)
 def restore_faddeeva(expr: sp.Expr) -> sp.Expr:
     """The expression with each expanded real or imaginary part of erfcx(z) written as such."""
     if not _complex_tails(expr):

@@ -41,7 +41,7 @@ def compare(fit: Result, term: int) -> Comparison:
             "This loss has no numeric observation to compare with its prediction. Use predict()."
         )
     data = own_data(fit, term)
-    evaluation = Evaluation(fit, observed.mean, data)
+    evaluation = Evaluation(fit, observed.mean, data, with_errors=False)
     (means,) = predicted_tables(fit, observed, evaluation, data, None, 0)
     spread = spread_table(fit, observed, evaluation, data)
     observations = table_of(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,8 @@ from ..losses import expressions_of, scalars_of
 from ..problems import Residuals
 from ..runtime.arrays import listed
 from ..runtime.columns import data_of, has_rows, rows_last, scope_of
-from ..runtime.gate import Inputs, check_inputs
+from ..runtime.gate import Inputs, Layout, check_data, check_indices, check_inputs
+from ..runtime.parameters import layout_of
 from ..runtime.rereading import unchanged_inputs
 from ..runtime.signature import Signature
 from ..symbols import variables_in
@@ -26,7 +27,7 @@ from ..symbols import variables_in
 if TYPE_CHECKING:
     from ..runtime.result import Result
 
-_ENTRIES_AT_ONCE = 1 << 20
+_ENTRIES_AT_ONCE = 1 << 15
 
 
 def scope_at(signature: Signature, inputs: Inputs, x: np.ndarray, term: int) -> dict[str, np.ndarray]:
@@ -65,52 +66,67 @@ def plain_table(fit: Result, formula: Any, data: Any) -> np.ndarray:
     return table_of(formula, scope_at(signature, inputs, inputs.parameters.x, 0))
 
 
+@dataclass(frozen=True)
+class _Compiled:
+    solver: Any
+    is_complex: bool
+    layout: Layout
+    """Of the parameters that the formula holds."""
+    places: np.ndarray
+    """Their indices among all the fit's."""
+
+
 @lru_cache(maxsize=64)
-def _as_problem(formula: Any, params: tuple[Any, ...]) -> Residuals:
-    return Residuals(formula, params)
+def _compiled(formula: Any, layout: Layout) -> _Compiled:
+    entries = expressions_of(formula)
+    if holds_complex := any(map(is_complex, entries)):
+        entries = tuple(entries[0].as_explicit()) if entries[0].is_Matrix else entries
+        formula = tuple(part for entry in entries for part in split(entry))
+    by_name = {variable.name: variable for variable in variables_in(entries)}
+    if not (used := [k for k, name in enumerate(layout.names) if name in by_name]):
+        raise ModelError(f"The expression holds none of the parameters {listed(layout.names, 12)}.")
+    solver = Residuals(formula, [by_name[layout.names[k]] for k in used]).compile()
+    own = layout_of(solver.signature, (layout.shapes[k] for k in used))
+    places = np.concatenate([np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in used])
+    return _Compiled(solver, holds_complex, own, places)
 
 
 class Evaluation:
     """A formula on some data. A complex entry counts as two: its real part, then its imaginary part."""
 
-    def __init__(self, fit: Result, formula: Any, data: Any) -> None:
-        self._fit, layout = fit, fit._layout
-        entries = expressions_of(formula)
-        self.is_complex = any(map(is_complex, entries))
-        if self.is_complex:
-            entries = tuple(entries[0].as_explicit()) if entries[0].is_Matrix else entries
-            formula = tuple(part for entry in entries for part in split(entry))
-        by_name = {variable.name: variable for variable in variables_in(entries)}
-        if not (used := [k for k, name in enumerate(layout.names) if name in by_name]):
-            raise ModelError(f"The expression holds none of the parameters {listed(layout.names, 12)}.")
-        self._places = np.concatenate([np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in used])
-        names, values = [layout.names[k] for k in used], fit.params
-        self._solver = _as_problem(formula, tuple(by_name[name] for name in names)).compile()
-        self._signature = self._solver.signature
-        self._inputs = check_inputs(self._signature, {name: values[name] for name in names}, data)
-        self._x, self._width = self._inputs.parameters.x, self._signature.terms[0].residuals
-        self.has_rows = any(map(has_rows, self._signature.data, self._inputs.data.columns))
+    def __init__(self, fit: Result, formula: Any, data: Any, *, with_errors: bool) -> None:
+        compiled = _compiled(formula, fit._layout)
+        self._fit, self._places, self.is_complex = fit, compiled.places, compiled.is_complex
+        self._signature, self._data = compiled.solver.signature, check_data(compiled.solver.signature, data)
+        check_indices(self._signature, compiled.layout, self._data)
+        compiled.solver.kernels.prepare(["residuals", "jacobian"] if with_errors else ["residuals"])
+        self._run = compiled.solver.evaluation(compiled.layout).run
+        self._x, self._width = fit._outcome.x[self._places], self._signature.terms[0].residuals
+        self.has_rows = any(map(has_rows, self._signature.data, self._data.columns))
 
     def values(self) -> np.ndarray:
         """(rows, entries)"""
-        return self._solver.rows(self._inputs, self._x, "residuals").reshape(-1, self._width)
+        return self._run("residuals", self._data, self._x).reshape(-1, self._width)
 
     def gradients(self) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of rows, each with its (rows, entries, all the fit's parameters)."""
-        data, size = self._inputs.data, self._fit._layout.size
+        size, (count,) = self._fit._layout.size, self._data.rows
         step = max(1, _ENTRIES_AT_ONCE // (size * self._width))
-        for first in range(0, data.rows[0], step):
-            rows = slice(first, min(first + step, data.rows[0]))
-            pairs = zip(self._signature.data, data.columns, strict=True)
-            columns = [column[rows] if has_rows(variable, column) else column for variable, column in pairs]
-            part = replace(self._inputs, data=data_of(self._signature, columns, [rows.stop - first]))
-            full = np.zeros(((rows.stop - first) * self._width, size))
-            full[:, self._places] = self._solver.rows(part, self._x, "jacobian").reshape(len(full), -1)
-            yield rows, full.reshape(-1, self._width, size)
+        for first in range(0, count, step):
+            rows, data = slice(first, min(first + step, count)), self._data
+            if step < count:
+                pairs = zip(self._signature.data, data.columns, strict=True)
+                columns = [column[rows] if has_rows(v, column) else column for v, column in pairs]
+                data = data_of(self._signature, columns, [rows.stop - first])
+            gradients = self._run("jacobian", data, self._x).reshape(-1, self._width, self._x.size)
+            if self._x.size < size:
+                own, gradients = gradients, np.zeros((*gradients.shape[:2], size))
+                gradients[..., self._places] = own
+            yield rows, gradients
 
     def stderr(self) -> np.ndarray:
         """(rows, entries)"""
-        return np.vstack([stderr_of(self._fit, gradients) for _, gradients in self.gradients()])
+        return np.concatenate([stderr_of(self._fit, gradients) for _, gradients in self.gradients()])
 
     def shaped(self, table: np.ndarray, formula: Any) -> Any:
         """As the user wrote and gave it: complex, and without the axes of one entry or of no rows."""

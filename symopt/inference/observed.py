@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -39,9 +40,12 @@ def predicting_terms(problem: Problem, term: int | None) -> list[int]:
     found = [k for k in (range(len(terms)) if term is None else [term]) if terms[k].predicts]
     if not found:
         raise ModelError("An Objective predicts nothing. Evaluate an expression with derived(expr, data).")
+    if len(found) == 1:
+        return found
     return [k for k in found if terms[k].variables.difference(problem.params)] or found
 
 
+@lru_cache(maxsize=64)
 def observed_of(term: Term) -> Observed:
     if isinstance(term, Residuals):
         return _of_residuals(term)

@@ -113,7 +113,7 @@ class _Panel:
             grid = np.union1d(quantiles, np.linspace(grid[0], grid[-1], _CURVE_POINTS))
         data = {**self.comparison.data, **{name: self.comparison.data[name][rows[0]] for name in self.inputs}}
         data[str(self.x)] = grid
-        evaluation = Evaluation(fit, observed.mean, data)
+        evaluation = Evaluation(fit, observed.mean, data, with_errors=True)
         interval = "confidence" if fit.converged and is_cheap(fit._source.signature, fit._layout) else None
         try:
             return grid, predicted_tables(fit, observed, evaluation, data, interval, self.level)

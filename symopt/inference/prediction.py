@@ -22,7 +22,7 @@ _MEANS = {None: np.asarray, "log": np.exp, "logit": special.expit, "softmax": sp
 
 def derived(fit: Result, expr: Any, data: Any) -> Derived:
     formula = as_formula(expr, "The argument of derived")
-    evaluation = Evaluation(fit, formula, data)
+    evaluation = Evaluation(fit, formula, data, with_errors=True)
     values, errors = evaluation.values(), evaluation.stderr()
     if (on_bound := fit._uncertainty.at_bound).any():
         for rows, gradients in evaluation.gradients():
@@ -40,7 +40,7 @@ def predict(fit: Result, data: Any, interval: str | None, level: float, term: in
         )
     observed = observed_of(fit._problem.terms[term])
     data = own_data(fit, term) if data is None else data
-    evaluation = Evaluation(fit, observed.mean, data)
+    evaluation = Evaluation(fit, observed.mean, data, with_errors=interval is not None)
     tables = predicted_tables(fit, observed, evaluation, data, interval, level)
     shaped = [evaluation.shaped(table, observed.mean) for table in tables]
     return Band(*shaped) if interval else shaped[0]

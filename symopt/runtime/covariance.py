@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,10 @@ EIGENVALUE_FLOOR = 1024 * _EPSILON
 """With a unit diagonal, smaller eigenvalues are rounding errors of the sum over rows."""
 SINGULAR_VALUE_FLOOR = 256 * _EPSILON
 """The same for a factor with unit columns."""
+ILL_CONDITIONED = 1e8
+"""Beyond this condition number, an inverse of the matrix itself has lost half its digits."""
 _LARGEST_LEAK = 1e-4
+_NO_GROUPS, _NO_BLOCKS = np.zeros((0, 1), int), np.zeros((0, 1, 1))
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Arrow:
     @classmethod
     def dense(cls, matrix: np.ndarray) -> Arrow:
         d = len(matrix)
-        return cls(np.arange(d), np.zeros((0, 1), int), matrix, np.zeros((0, 1, d)), np.zeros((0, 1, 1)))
+        return cls(np.arange(d), _NO_GROUPS, matrix, np.zeros((0, 1, d)), _NO_BLOCKS)
 
     @classmethod
     def packed(cls, m: np.ndarray, groups: np.ndarray) -> Arrow:
@@ -82,16 +86,32 @@ class Factored:
     groups: np.ndarray
     blocks: np.ndarray
 
+    @classmethod
+    def square_of(cls, root: np.ndarray) -> Factored:
+        return cls(root, root, _NO_GROUPS, _NO_BLOCKS)
+
     def diagonal(self) -> np.ndarray:
         diagonal = np.einsum("ij,ij->i", self.left, self.right)
-        diagonal[self.groups] += self.blocks.diagonal(axis1=1, axis2=2)
+        if self.groups.size:
+            diagonal[self.groups] += self.blocks.diagonal(axis1=1, axis2=2)
         return diagonal
 
     def along(self, gradients: np.ndarray) -> np.ndarray:
         """gᵀCg for each row g. Forming C first would lose the digits that correlations cancel."""
-        grouped = gradients[:, self.groups]
-        within = np.einsum("rni,nij,rnj->r", grouped, self.blocks, grouped)
-        return within + np.einsum("ij,ij->i", gradients @ self.left, gradients @ self.right)
+        left = gradients @ self.left
+        variances = np.einsum("ij,ij->i", left, left if self.right is self.left else gradients @ self.right)
+        if self.groups.size:
+            grouped = gradients[:, self.groups]
+            variances += np.einsum("rni,nij,rnj->r", grouped, self.blocks, grouped)
+        return variances
+
+    def scaled(self, scale: np.ndarray) -> Factored:
+        """DCD"""
+        left, blocks = self.left * scale[:, None], self.blocks
+        right = left if self.right is self.left else self.right * scale[:, None]
+        if self.groups.size:
+            blocks = blocks * scale[self.groups][:, :, None] * scale[self.groups][:, None, :]
+        return Factored(left, right, self.groups, blocks)
 
     def column(self, j: int) -> np.ndarray:
         column = self.left @ self.right[j]
@@ -112,8 +132,8 @@ class Inverse:
     scale: np.ndarray
     """The size of those units; zero for parameters that are held."""
     covariance: Factored
-    null: Factored
-    """Covers the directions in which there is no information."""
+    null: Factored | None
+    """Covers the directions in which there is no information, if there are any."""
     leak: float
     """How much of `null` rounding can put in a direction of unit variance."""
     rank: int
@@ -121,9 +141,13 @@ class Inverse:
     """Roughly the condition number of the scaled information; infinite if it is singular."""
 
     def undetermined(self) -> np.ndarray:
+        if self.null is None:
+            return np.zeros(len(self.scale), bool)
         return (self.scale != 0) & self._unseen(self.null.diagonal(), self.covariance.diagonal(), 1.0)
 
     def undetermined_along(self, gradients: np.ndarray) -> np.ndarray:
+        if self.null is None:
+            return np.zeros(len(gradients), bool)
         scaled = gradients * self.scale
         return self._unseen(self.null.along(scaled), self.covariance.along(scaled), (scaled**2).sum(axis=1))
 
@@ -171,11 +195,28 @@ def invert(information: Arrow, free: np.ndarray) -> Inverse:
     return Inverse(
         scale,
         extended(root, block_root),
-        extended(null[:, null.any(axis=0)], block_null),
+        None if values.all() else extended(null[:, null.any(axis=0)], block_null),
         EIGENVALUE_FLOOR,
         int(np.count_nonzero(values) - np.count_nonzero(~free)),
         values.max() / values.min() if values.all() else np.inf,
     )
+
+
+def invert_dense(information: np.ndarray, free: np.ndarray) -> Inverse:
+    """`invert`, by a Cholesky factor in the usual case that the matrix is well-conditioned."""
+    all_free = free.all()
+    matrix = information if all_free else information[np.ix_(free, free)]
+    if matrix.size and matrix.diagonal().min() > 0:
+        units = matrix.diagonal() ** -0.5
+        with suppress(np.linalg.LinAlgError):
+            part = np.linalg.inv(np.linalg.cholesky(matrix * units * units[:, None], upper=True))
+            if (condition := float(np.vdot(part, part))) < ILL_CONDITIONED:
+                scale, root = units, part
+                if not all_free:
+                    scale, root = np.zeros(len(free)), np.zeros((len(free), len(part)))
+                    scale[free], root[free] = units, part
+                return Inverse(scale, Factored.square_of(root), None, 0, len(part), condition)
+    return invert(Arrow.dense(information), free)
 
 
 def invert_factor(factor: np.ndarray, free: np.ndarray) -> Inverse:
@@ -186,9 +227,13 @@ def invert_factor(factor: np.ndarray, free: np.ndarray) -> Inverse:
     basis = np.zeros((len(free), len(vectors)))
     basis[free] = vectors.T
     root, null = basis[:, :rank] / values[:rank], basis[:, rank:]
-    no_groups = np.zeros((0, 1), int), np.zeros((0, 1, 1))
     condition = np.inf if null.size else (values.max(initial=1) / values.min(initial=1)) ** 2
     leak = (16 * SINGULAR_VALUE_FLOOR) ** 2
     return Inverse(
-        scale, Factored(root, root, *no_groups), Factored(null, null, *no_groups), leak, rank, condition
+        scale,
+        Factored.square_of(root),
+        Factored.square_of(null) if null.size else None,
+        leak,
+        rank,
+        condition,
     )

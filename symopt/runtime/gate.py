@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +11,8 @@ from ..errors import DataError
 from .arrays import as_numbers, listed, pick
 from .columns import Data, as_rows, convert, data_of, has_rows
 from .indices import check_indices
-from .parameters import Layout, Parameters, check_bounds, check_parameters, layout_for
-from .requirements import check_values
+from .parameters import Layout, Parameters, check_parameters, layout_for
+from .requirements import check_values, is_plainly_valid
 from .signature import Signature
 
 __all__ = [
@@ -26,7 +25,6 @@ __all__ = [
     "check_inputs",
     "check_parameters",
     "layout_for",
-    "trusted_inputs",
 ]
 
 
@@ -53,15 +51,6 @@ def check_inputs(
     checked = check_data(signature, data, missing)
     check_indices(signature, parameters.layout, checked)
     return Inputs(parameters, checked)
-
-
-def trusted_inputs(
-    signature: Signature, x: np.ndarray, columns: Sequence[Any], rows: Sequence[int]
-) -> Inputs:
-    """The record of a plain problem's inputs that compiled code has checked, with no bounds given."""
-    layout = layout_for(signature, len(x))
-    parameters = Parameters(x, *check_bounds(signature, layout, None), np.zeros(len(x), bool), layout)
-    return Inputs(parameters, data_of(signature, [np.asarray(column, float) for column in columns], rows))
 
 
 def check_missing(missing: Any) -> None:
@@ -91,6 +80,8 @@ def check_data(signature: Signature, data: Any, missing: str = "raise", first_ro
         check_alignment({names[k]: given[k] for k in used}, [len(columns[k]) for k in used])
     checked = data_of(signature, columns, [len(columns[used[0]]) if used else 1 for used in with_rows])
     checked = replace(checked, first_row=first_row) if first_row else checked
+    if signature.plain and all(map(is_plainly_valid, signature.data, columns)):
+        return checked
 
     weightless = 0
     already: set[str] = set()

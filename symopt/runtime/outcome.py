@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from .arrays import listed
-from .gate import Inputs, Parameters, trusted_inputs
+from .columns import data_of
+from .gate import Inputs, Parameters
+from .plan import Plan
 from .signature import PASSES, Signature
 from .status import CONVERGED, MESSAGES, STATUSES
 from .structure import symmetric
@@ -47,7 +48,7 @@ class Outcome:
 
     @property
     def undetermined(self) -> list[int]:
-        return np.flatnonzero(self._marks).tolist()
+        return self._marks.nonzero()[0].tolist()
 
     @property
     def information(self) -> np.ndarray | None:
@@ -77,9 +78,9 @@ class ShortcutOutcome(Outcome):
 
     trace = None
 
-    def __init__(self, attempt: tuple[Any, ...], method: str, signature: Signature) -> None:
+    def __init__(self, attempt: tuple[Any, ...], plan: Plan, signature: Signature) -> None:
         self._answer, self._columns, self._request = attempt
-        self.method, self._signature = method, signature
+        self.method, self._plan, self._signature = plan.recipe.name, plan, signature
 
     @cached_property
     def inputs(self) -> Inputs:  # type: ignore[override]
@@ -87,6 +88,6 @@ class ShortcutOutcome(Outcome):
         start, low, high = np.frombuffer(vectors).reshape(3, -1)[:, : len(fixed)].copy()
         lengths = [np.size(column) for column in self._columns]
         rows = [max((lengths[k] for k in term.columns), default=1) for term in self._signature.terms]
-        inputs = trusted_inputs(self._signature, start, self._columns, rows)
-        parameters = replace(inputs.parameters, low=low, high=high, fixed=np.frombuffer(fixed, bool).copy())
-        return Inputs(parameters, inputs.data)
+        parameters = Parameters(start, low, high, np.frombuffer(fixed, bool).copy(), self._plan.layout)
+        columns = [np.asarray(column, float) for column in self._columns]
+        return Inputs(parameters, data_of(self._signature, columns, rows))

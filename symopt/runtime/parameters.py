@@ -46,6 +46,8 @@ class Layout:
 
     def unflatten(self, x: np.ndarray) -> ByName:
         """Copies of the values by name. Leading axes, of a batch, are kept."""
+        if x.ndim == 1 and not any(self.shapes):
+            return ByName(zip(self.names, x.tolist(), strict=True))
         values = ByName()
         for k, (name, shape) in enumerate(zip(self.names, self.shapes, strict=True)):
             part = x[..., self.span(k)].reshape(x.shape[:-1] + shape)

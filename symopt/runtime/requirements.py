@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import DataError
 from .arrays import listed
-from .columns import Data, blocks, scope_of
+from .columns import BLOCK, Data, blocks, scope_of
 from .formula import Formula, Step
 from .parameters import declared_sign
 from .signature import LARGEST, Requirement, Signature, Variable
@@ -56,6 +56,11 @@ def violations(values: np.ndarray, low: float, high: float, integer: bool) -> np
     ):
         return None
     return ~((low <= values) & (values <= high)) | (integer & (np.floor(values) != values))
+
+
+def is_plainly_valid(variable: Variable, column: np.ndarray) -> bool:
+    """A quick verdict on a short column, which spares small problems the general checks."""
+    return column.size <= BLOCK and violations(column, variable.low, variable.high, variable.integer) is None
 
 
 def check_values(signature: Signature, data: Data, term: int, already: set[str]) -> int:

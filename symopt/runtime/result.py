@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -85,7 +85,12 @@ class Result:
     @property
     def undetermined(self) -> tuple[str, ...]:
         """The parameters that the data does not determine, alone or apart from others."""
-        return tuple(map(self._layout.label, self._outcome.undetermined))
+        found, signature = set(self._outcome.undetermined), self._source.signature
+        with suppress(SymoptError):
+            # The covariance sees the null space more sharply than the solver needs to.
+            if self.converged and self._outcome.information_kind == default_kind(signature):
+                found.update(np.flatnonzero(self._uncertainty.undetermined).tolist())
+        return tuple(map(self._layout.label, sorted(found)))
 
     @property
     def stderr(self) -> ByName:
@@ -228,4 +233,9 @@ class Result:
     def _inference(self, module: str) -> Any:
         if self._problem is None:
             raise ModelError("This needs the model's formulas, which an exported solver leaves behind.")
-        return import_module(f"..inference.{module}", __package__)
+        return _inference_module(module)
+
+
+@cache
+def _inference_module(name: str) -> Any:
+    return import_module(f"..inference.{name}", __package__)

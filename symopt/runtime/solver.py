@@ -54,7 +54,7 @@ class CompiledSolver:
         self._plans: dict[Layout, tuple[Plan, list[Any]]] = {}
         self._evaluations: dict[tuple[Layout, bool], Evaluation] = {}
         self._shortcut: Any = None
-        self._shortcut_method = ""
+        self._shortcut_plan: Plan
 
     def solve(
         self,
@@ -90,7 +90,7 @@ class CompiledSolver:
                 0 if threads is None else check_threads(threads),
             )
             if attempt:
-                outcome = ShortcutOutcome(attempt, self._shortcut_method, self.signature)
+                outcome = ShortcutOutcome(attempt, self._shortcut_plan, self.signature)
                 if attempt[0].status == CONVERGED:
                     return Result(self, outcome)
                 return self._conclude(outcome, strict)
@@ -298,7 +298,7 @@ class CompiledSolver:
             or any("nonzero" in v.assumptions and v.low < 0 < v.high for v in signature.params)
         )
         if signature.plain and scalars and not checked_elsewhere:
-            self._shortcut_method = plan.recipe.name
+            self._shortcut_plan = plan
             self._shortcut = self._core().Shortcut(
                 Host(self.kernels), plan, *check_bounds(signature, plan.layout, None)
             )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError, ModelError
 from .columns import Data
-from .covariance import Arrow, Factored, Inverse, invert, invert_factor
+from .covariance import ILL_CONDITIONED, Arrow, Factored, Inverse, invert, invert_dense, invert_factor
 from .parameters import Layout
 from .rereading import unchanged_inputs
 from .signature import Signature
@@ -19,7 +20,6 @@ KINDS = ("natural", "hessian", "sandwich")
 LARGEST_MATRIX = 8000
 """The most parameters for which a d×d matrix is formed."""
 _LARGEST_CHEAP = 500
-_NEEDS_FACTOR = 1e8
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,15 @@ class Uncertainty:
 
     def stderr_along(self, gradients: np.ndarray) -> np.ndarray:
         """The standard errors of functions with these gradients, taking held parameters as known."""
-        gradients = np.where(self.inverse.scale == 0, 0, gradients)
-        errors = np.sqrt(np.maximum(self.scaled.along(gradients * self.inverse.scale), 0) * self.multiplier)
+        if self.inverse.rank < gradients.shape[1]:
+            gradients = np.where(self.inverse.scale == 0, 0, gradients)
+        errors = np.sqrt(np.maximum(self._unscaled.along(gradients), 0) * self.multiplier)
         errors[self.inverse.undetermined_along(gradients)] = np.inf
         return errors
+
+    @cached_property
+    def _unscaled(self) -> Factored:
+        return self.scaled.scaled(self.inverse.scale)
 
     def quantile(self, level: float) -> float:
         """Half an interval in standard errors: Student's t if the noise is estimated, else the normal's."""
@@ -138,7 +143,7 @@ def count_rows(signature: Signature, rows: Any) -> Any:
 def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
     """For each group, the flat indices of its parameters."""
     columns = [np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in signature.grouped]
-    return np.column_stack(columns) if columns else np.zeros((0, 1), int)
+    return np.column_stack(columns) if columns else np.empty((0, 1), int)
 
 
 def is_cheap(signature: Signature, layout: Layout) -> bool:
@@ -148,10 +153,9 @@ def is_cheap(signature: Signature, layout: Layout) -> bool:
 
 def estimate(source: Any, outcome: Any, kind: str) -> Uncertainty:
     signature, parameters = source.signature, outcome.inputs.parameters
-    size = parameters.layout.size
-    at_bound, undetermined = np.zeros(size, bool), np.zeros(size, bool)
-    at_bound[list(outcome.at_bound)] = undetermined[list(outcome.undetermined)] = True
-    at_bound &= ~parameters.fixed
+    at_bound = np.zeros(parameters.layout.size, bool)
+    if indices := outcome.at_bound:
+        at_bound[indices] = True
     free = ~(parameters.fixed | at_bound)
 
     if kind != "sandwich":
@@ -170,7 +174,9 @@ def estimate(source: Any, outcome: Any, kind: str) -> Uncertainty:
         scaled, multiplier = inverse.covariance, 1 if noise_variance is None else noise_variance
     if not outcome.converged:
         multiplier = math.nan
-    undetermined = undetermined & free | inverse.undetermined()
+    undetermined = inverse.undetermined()
+    if indices := outcome.undetermined:
+        undetermined[indices] |= free[indices]
     return Uncertainty(kind, inverse, scaled, multiplier, noise_variance, dof, at_bound, undetermined)
 
 
@@ -196,11 +202,13 @@ class _Matrices:
 
     def inverse(self, metric: str, free: np.ndarray) -> Inverse:
         outcome = self.outcome
-        if self.is_dense and metric == "natural" and outcome.factor is not None:
-            return invert_factor(outcome.factor, free)
-        kept = self.is_dense and outcome.information is not None and outcome.information_kind == metric
-        inverse = invert(Arrow.dense(outcome.information) if kept else self.evaluate(metric), free)
-        if self.is_dense and metric == "natural" and inverse.condition > _NEEDS_FACTOR:
+        if not self.is_dense:
+            return invert(self.evaluate(metric), free)
+        if metric == "natural" and (factor := outcome.factor) is not None:
+            return invert_factor(factor, free)
+        kept = outcome.information_kind == metric
+        inverse = invert_dense(outcome.information if kept else self.evaluate(metric).corner, free)
+        if metric == "natural" and inverse.condition > ILL_CONDITIONED:
             factor = self.source.factor(unchanged_inputs(self.source, outcome), outcome.x)
             if factor is not None:
                 return invert_factor(factor, free)
