@@ -188,7 +188,7 @@ def test_faults_that_all_fits_share_raise(start, changes, options, message):
 
 
 def test_stochastic_methods_are_refused():
-    with pytest.raises(so.ModelError, match="batch methods, not sgd"):
+    with pytest.raises(so.ModelError, match="sgd is stochastic"):
         DECAY.solve_many(START, {t: TIMES, y: counts(3)}, method="sgd")
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...errors import ConvergenceWarning, DataError, ModelError
+from ...errors import ConvergenceWarning, DataError
 from ..arrays import is_dask
 from ..gate import Data, Inputs, Parameters
 from ..status import CONVERGED
@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 def solve_many(
     solver: CompiledSolver, batch: Batch, limits: Limits, progress: bool | None, strict: bool
 ) -> BatchResult:
-    if solver.stochastic:
-        raise ModelError(
-            f'solve_many takes the batch methods, not {solver.stochastic.name}. Use "auto", or call solve in a loop.'
-        )
     plan = solver.plan(batch.layout)
     # A parameter counts as fixed only if it is in every fit.
     fixed = batch.fixed | (batch.low == batch.high)

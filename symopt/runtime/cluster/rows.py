@@ -10,7 +10,7 @@ from typing import Any
 import dask
 import numpy as np
 
-from ...errors import DataError, ModelError
+from ...errors import DataError
 from ..arrays import is_dask, unconverted
 from ..columns import Data, as_rows, data_of
 from ..gate import (
@@ -67,11 +67,6 @@ def _not_here() -> DataError:
 
 def check_chunks(solver: Any, layout: Layout, data: Any, missing: str, threads: int) -> ChunkedData:
     """Pass every chunk through the gate, on the workers."""
-    if solver.stochastic:
-        raise ModelError(
-            f"{solver.stochastic.name} cannot shuffle the rows of Dask arrays. Use a batch method, such as "
-            '"lbfgs", or feed minibatches to step.'
-        )
     check_missing(missing)
     signature, shipped = solver.signature, ship(solver)
     columns = [
