@@ -158,6 +158,18 @@ def test_profiles_with_an_estimated_noise_level_follow_the_f_test(decay):
         )
 
 
+def test_a_profile_stays_in_its_valley():
+    """From a full step down in lrc1, the refit loses the slow exponential and settles higher."""
+    case = reference.real("indometh")
+    fit, (time, observed) = case.problem.solve(case.starts[0], case.data), case.data.values()
+    low = fit.interval(method="profile", params="lrc1")["lrc1"][0]
+    rises = (
+        optimize.nnls(np.exp(-np.outer(time, [np.exp(low), slow])), observed)[1] ** 2 / fit.chi2 - 1
+        for slow in np.linspace(0, 5, 501)
+    )
+    assert min(rises) * fit.dof == pytest.approx(stats.f.ppf(0.95, 1, fit.dof), rel=1e-3)
+
+
 def test_a_profile_ends_at_a_bound_or_nowhere():
     saturation = so.Prediction(a * x / (k + x), [a, k], so.Gaussian(y, sigma=s))
     data = {x: [1, 2, 3, 4], y: [1.0, 1.9, 2.7, 3.4], s: 0.3}

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from ..runtime.result import Result
 
 _TOLERANCE = 1e-5
-_MOST_REFITS = 100
+_MOST_REFITS = 300
 _FARTHEST = 1e9
 """In first steps. A profile that is still low there never rises."""
 _GROWTH = 4.0
 _CLEARLY_LOWER = 1e-3
+_AT_REST = ("converged", "diverged", "no_effect")
+"""A parameter that has run off leaves f at its limit, which is what the profile is there."""
 
 
 def profile_ends(fit: Result, wanted: list[int], quantile: float) -> np.ndarray:
@@ -46,7 +48,7 @@ def profile_ends(fit: Result, wanted: list[int], quantile: float) -> np.ndarray:
             first_step, tangent = quantile * errors[j], column / column[j]
         else:
             first_step, tangent = 0.1 * abs(x[j]) if abs(x[j]) > 1e-300 else 1.0, np.zeros_like(x)
-        profile = _Profile(solver, inputs, j, x, fit.value, uncertainty.multiplier, quantile)
+        profile = _Profile(solver, inputs, j, x, scale, fit.value, uncertainty.multiplier, quantile)
         ends[:, j] = profile.end(-1, first_step, tangent), profile.end(1, first_step, tangent)
     return ends
 
@@ -65,6 +67,7 @@ class _Profile:
     inputs: Inputs
     j: int
     best: np.ndarray
+    units: np.ndarray
     lowest: float
     noise_variance: float
     target: float
@@ -75,49 +78,60 @@ class _Profile:
         bound = (parameters.high if side > 0 else parameters.low)[self.j]
         room = abs(bound - centre)
         inside = previous = _Point(0.0, 0.0, self.best)
-        outside: _Point | None = None
+        beyond, stride = math.inf, math.inf
         distance, tangent = first_step, side * tangent
         for refit in range(_MOST_REFITS):
             if inside.distance >= min(room, _FARTHEST * first_step):
                 return bound
-            distance = min(distance, room)
+            distance = min(distance, room, inside.distance + stride)
+            if not (step := distance - inside.distance) > 0:
+                return inside.x[self.j]  # As near as rounding allows.
+            guess = inside.x + step * tangent
             point = self._refit(
-                distance, bound if distance == room else centre + side * distance, inside, tangent
+                distance, bound if distance == room else centre + side * distance, guess, inside
             )
             if abs(point.height - self.target) <= _TOLERANCE * self.target:
                 return point.x[self.j]
-            if math.isfinite(point.height) and distance != inside.distance:
-                tangent = (point.x - inside.x) / (distance - inside.distance)
             if point.height < self.target:
-                inside = point
-            else:
-                outside = point
-            rise = point.height - previous.height
-            slope = (
-                rise / (point.distance - previous.distance) if point.distance != previous.distance else 0.0
-            )
-            distance = point.distance + (self.target - point.height) / slope if slope > 0 else math.inf
-            previous = point if math.isfinite(point.height) else inside
-            if outside is None:
-                distance = min(distance, _GROWTH * inside.distance)
-            elif outside.distance - inside.distance <= _TOLERANCE * outside.distance + 4 * math.ulp(centre):
-                if math.isnan(outside.height):
+                tangent, inside, stride = (point.x - inside.x) / step, point, 2 * stride
+            elif step <= _TOLERANCE * distance + 4 * math.ulp(centre):
+                if math.isnan(point.height):
                     break
                 return inside.x[self.j]  # A jump, or the edge of the model's domain.
-            elif not inside.distance < distance < outside.distance or refit % 4 == 3:
-                distance = _between(inside.distance, outside.distance)
+            elif math.isfinite(point.height) and self._is_near(point.x, guess, inside.x):
+                tangent, beyond = (point.x - inside.x) / step, distance
+            else:  # It may have fallen into another valley, so its height proves nothing.
+                stride = step / _GROWTH
+                continue
+            slope = (point.height - previous.height) / (distance - previous.distance or math.inf)
+            distance += (self.target - point.height) / slope if slope > 0 else math.inf
+            previous = point
+            if beyond - inside.distance <= _TOLERANCE * inside.distance:
+                # Only a refit from close by can confirm a jump.
+                distance, beyond = beyond, math.inf
+            elif beyond == math.inf:
+                distance = min(distance, _GROWTH * inside.distance)
+            elif not inside.distance < distance < beyond or refit % 4 == 3:
+                distance = (inside.distance + beyond) / 2
         raise ConvergenceError(
             f"The profile of {parameters.layout.label(self.j)} could not be followed beyond "
             f"{inside.x[self.j]:.8g}, where the other parameters cannot be refitted. Bounds on them may help."
         )
 
-    def _refit(self, distance: float, value: float, near: _Point, tangent: np.ndarray) -> _Point:
+    def _is_near(self, x: np.ndarray, guess: np.ndarray, origin: np.ndarray) -> bool:
+        """Whether a refit ended close to where the path so far pointed."""
+        miss, step = (
+            (a - b)[self.units > 0] / self.units[self.units > 0] for a, b in ((x, guess), (guess, origin))
+        )
+        return bool(np.hypot.reduce(miss, initial=0) <= np.hypot.reduce(step, initial=0) / 2)
+
+    def _refit(self, distance: float, value: float, guess: np.ndarray, near: _Point) -> _Point:
         parameters = self.inputs.parameters
         fixed = parameters.fixed.copy()
         fixed[self.j] = True
         height = math.inf
-        for guess in near.x + (distance - near.distance) * tangent, near.x:
-            x = np.clip(guess, parameters.low, parameters.high)
+        for start in guess, near.x:
+            x = np.clip(start, parameters.low, parameters.high)
             x[self.j] = value
             inputs = replace(self.inputs, parameters=replace(parameters, x=x, fixed=fixed))
             if not math.isfinite(value_at(self.solver, inputs, x)):
@@ -135,14 +149,7 @@ class _Profile:
                     refit,
                 )
             # Any point below the target proves that the profile is below it, converged or not.
-            if refit.converged or squared < self.target**2:
+            if refit.status in _AT_REST or squared < self.target**2:
                 return _Point(distance, math.sqrt(max(squared, 0)), refit.x)
             height = math.nan
         return _Point(distance, height, x)
-
-
-def _between(near: float, far: float) -> float:
-    """The middle, on a logarithmic scale where the two are far apart."""
-    if near == 0:
-        return far / 8
-    return math.sqrt(near) * math.sqrt(far) if far > 8 * near else (near + far) / 2
