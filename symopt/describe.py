@@ -99,13 +99,11 @@ def _is_plain(variable: Variable) -> bool:
 
 
 def _open_conditions(term: Term) -> list[Condition]:
-    """The conditions, less those that a number in the formula meets."""
-    return [
-        condition
-        for condition in dict.fromkeys(term.row.conditions)
-        if condition.integer
-        or not (condition.expr.is_Number and condition.low <= condition.expr <= condition.high)
-    ]
+    """The conditions that depend on data. Those on a number in the formula are settled here."""
+    for c in term.row.conditions:
+        if c.expr.is_Number and not (c.low <= c.expr <= c.high and not (c.integer and c.expr % 1)):
+            raise ModelError(f"The loss was given {c.expr}, but {c.requirement}.")
+    return [condition for condition in dict.fromkeys(term.row.conditions) if not condition.expr.is_Number]
 
 
 def _term(term: Term, data: list[Any]) -> TermSignature:

@@ -56,7 +56,7 @@ class Model:
                 replace(described, whitened=lines_of(term.slots) * whitens, cost=_cost(term))
                 for described, term in zip(self.signature.terms, self._terms, strict=True)
             ),
-            grouped=structure.grouped(self._terms, tables),
+            groupings=structure.groupings(self._terms, tables),
             linear=all(map(structure.is_linear, self._terms)),
             jumps=structure.jumps(self._terms, len(problem.params)),
         )
@@ -97,7 +97,7 @@ class Model:
         params = self.signature.params
         scalars = None if any(param.rank or param.shape for param in params) else len(params)
         terms, custom = self._lowered()
-        planners = [Planner(term, scalars, bool(self.signature.grouped)) for term in terms]
+        planners = [Planner(term, scalars, bool(self.signature.groupings)) for term in terms]
         if name == "custom":
             return [planner.custom(*matrix) for planner, matrix in zip(planners, custom, strict=True)]
         return [planner.plan(name) for planner in planners]

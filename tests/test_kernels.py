@@ -153,7 +153,7 @@ def test_passes_agree_with_sympy(name):
 @pytest.mark.parametrize("kind", ["natural", "hessian"])
 def test_grouped_layout_holds_the_whole_metric(kind):
     problem = PROBLEMS["groups"]()
-    assert problem.model.signature.grouped == (0, 2)
+    assert problem.model.signature.groupings == ((0, 2),)
     problem.model.prepare(filter(problem.model.offers, PASSES))
     kernels = Kernels(problem.model, *values(problem))
     lower = kernels.sums(kind)[2]
@@ -166,6 +166,6 @@ def test_grouped_layout_holds_the_whole_metric(kind):
 
 
 def test_tables_that_meet_across_positions_are_not_grouped():
-    assert PROBLEMS["paired comparisons"]().model.signature.grouped == ()
+    assert PROBLEMS["paired comparisons"]().model.signature.groupings == ()
     smooth = so.Objective(sp.Sum((p[i + 1] - p[i]) ** 2, (i, 0, 1)), [p])
-    assert (so.Residuals(p[g] - y, [p]) + smooth).model.signature.grouped == ()
+    assert (so.Residuals(p[g] - y, [p]) + smooth).model.signature.groupings == ()

@@ -135,7 +135,7 @@ class Accumulation:
         positions = [self._position(place, printer, lane) for place in sink.places]
         if sink.target != "m":
             return f"call.{sink.target}[{positions[0]}] += {value}"
-        if not self.scope.signature.grouped and all(position.isdigit() for position in positions):
+        if not self.scope.signature.groupings and all(position.isdigit() for position in positions):
             column, row = sorted(positions, key=int)
             return f"call.m[{plus(times(row, 'call.width'), column)}] += {value}"
         helper = "add_entry" if sink.places[0] is sink.places[1] else "add_cross_entry"

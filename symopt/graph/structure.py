@@ -34,8 +34,8 @@ def is_linear(term: LoweredTerm) -> bool:
     return True
 
 
-def grouped(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[int, ...]:
-    """The largest set of tables that a data column indexes alike, if they only ever meet entry by entry."""
+def groupings(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    """Each set of tables that a data column indexes alike, if they only ever meet entry by entry."""
     candidates: dict[Node, set[int]] = {}
     for leaf in (leaf for term in terms for leaf in term.leaves if leaf.op == "read" and leaf.row):
         if variable_of(leaf) in tables:
@@ -43,10 +43,8 @@ def grouped(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[int, .
     kinds = ("natural", "hessian")
     if not candidates or not all(MetricParts(term, kind).is_local for term in terms for kind in kinds):
         return ()
-    for chosen in sorted(candidates.values(), key=len, reverse=True):
-        if all(_keeps_apart(term, chosen) for term in terms):
-            return tuple(sorted(chosen))
-    return ()
+    valid = (chosen for chosen in candidates.values() if all(_keeps_apart(term, chosen) for term in terms))
+    return tuple(dict.fromkeys(tuple(sorted(chosen)) for chosen in valid))
 
 
 def _keeps_apart(term: LoweredTerm, chosen: set[int]) -> bool:

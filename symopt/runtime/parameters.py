@@ -105,9 +105,10 @@ def layout_of(signature: Signature, shapes: Iterable[tuple[int, ...]]) -> Layout
         elif shape != variable.shape and (len(variable.shape) != 1 or shape != (*variable.shape, 1)):
             needed = f"have shape {variable.shape}" if variable.shape else "be one number"
             raise DataError(f"The start of {variable.name} has shape {shape}, but must {needed}.")
-    if len({shapes[k] for k in signature.grouped}) > 1:
-        sizes = listed(f"{signature.params[k].name} has {math.prod(shapes[k])}" for k in signature.grouped)
-        raise DataError(f"Parameters with the same index need one start for each group, but {sizes}.")
+    for tables in signature.groupings:
+        if len({shapes[k] for k in tables}) > 1:
+            sizes = listed(f"{signature.params[k].name} has {math.prod(shapes[k])}" for k in tables)
+            raise DataError(f"Parameters with the same index need one start for each group, but {sizes}.")
     names = tuple(variable.name for variable in signature.params)
     return Layout(names, shapes, (0, *accumulate(map(math.prod, shapes))), tuple(extents))
 

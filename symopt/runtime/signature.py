@@ -119,8 +119,8 @@ class Signature:
     data: tuple[Variable, ...]
     """In the order of a kernel's columns. Tables' extents are those of `params`, then of `data`."""
     terms: tuple[TermSignature, ...]
-    grouped: tuple[int, ...] = ()
-    """Parameter tables whose entries at different positions never meet in a metric."""
+    groupings: tuple[tuple[int, ...], ...] = ()
+    """Sets of parameter tables whose entries meet, in a Hessian or a natural metric, only by position."""
     jumps: tuple[int, ...] = ()
     """Parameters that enter only through a jump, so that no gradient can move them."""
     layers: tuple[tuple[int, int | None], ...] = ()

@@ -33,12 +33,20 @@ def dense(size: int) -> Structure:
     return Structure(size, 0, 0, places, places, places)
 
 
+def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
+    """For each group, the flat indices of its parameters, in the grouping that leaves fewest shared."""
+    choices = (
+        np.column_stack([np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in tables])
+        for tables in signature.groupings
+    )
+    return max(choices, key=np.size, default=np.empty((0, 1), int))
+
+
 def arrow(signature: Signature, layout: Layout) -> Structure:
     """The structure that the model's grouped parameters allow."""
-    if not signature.grouped:
+    if not signature.groupings:
         return dense(layout.size)
-    places = np.arange(layout.size)
-    members = np.stack([places[layout.span(k)] for k in signature.grouped], axis=1)
+    places, members = np.arange(layout.size), group_indices(signature, layout)
     shared, arms = np.delete(places, members.ravel()), members.shape[1]
     slots = np.empty_like(places)
     slots[shared], slots[members] = np.arange(shared.size), shared.size + np.arange(arms)

@@ -15,6 +15,7 @@ from .covariance import ILL_CONDITIONED, Arrow, Factored, Inverse, invert, inver
 from .parameters import Layout
 from .rereading import unchanged_inputs
 from .signature import Signature
+from .structure import group_indices
 
 KINDS = ("natural", "hessian", "sandwich")
 LARGEST_MATRIX = 8000
@@ -138,12 +139,6 @@ def count_rows(signature: Signature, rows: Any) -> Any:
     """The residuals or observations in these rows. An Objective without rows is a prior, and has none."""
     pairs = zip(signature.terms, rows, strict=True)
     return sum(n * max(term.residuals, 1) * (term.predicts | (n > 1)) for term, n in pairs)
-
-
-def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
-    """For each group, the flat indices of its parameters."""
-    columns = [np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in signature.grouped]
-    return np.column_stack(columns) if columns else np.empty((0, 1), int)
 
 
 def is_cheap(signature: Signature, layout: Layout) -> bool:
