@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import sympy as sp
 
 from .codegen import cache
-from .codegen.module import MOST_IN_FORMULA, check_size, module_source
+from .codegen.limits import MOST_IN_FORMULA, check_size
 from .codegen.rendering import template_folder
 from .describe import data_symbols, describe
 from .errors import ModelError
@@ -89,6 +89,8 @@ class Model:
 
     def source(self, passes: Iterable[str]) -> str:
         """The Cython module that holds these passes."""
+        from .codegen.module import module_source  # A warm start prints no code.
+
         # From fresh graphs, so that the text, and with it the rounding, never depends on earlier requests.
         plans = {name: self._plans(name) for name in passes}
         return module_source(self.signature, plans, [term.has_rows for term in self._terms])

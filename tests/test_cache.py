@@ -154,11 +154,11 @@ def test_version_files_state_the_versions(package):
 def test_old_entries_make_room_and_other_files_stay(folder, monkeypatch, capsys):
     cache.load("old", lambda: TEXT)
     ((old, status),) = cache.entries()
-    os.utime(old, (0, 0))
+    os.utime(folder / old, (0, 0))
     (folder / "mine.so").write_text("the user's")
     monkeypatch.setattr(cache, "SIZE_LIMIT", status.st_size * 3 // 2)
     cache.load("new", lambda: TEXT)
-    assert [path.stem for path, _ in cache.entries()] == [name("new")]
+    assert [binary for binary, _ in cache.entries()] == [name("new") + ".so"]
 
     assert main([]) == 0
     report = capsys.readouterr().out

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
+import shutil
 import sys
 import threading
 import time
@@ -26,12 +28,12 @@ from .toolchain import Compiler, find_compiler, package_folder
 PREBUILT = Path(__file__).parents[1] / "prebuilt"
 """Entries made at installation."""
 
-SIZE_LIMIT = 512 * 2**20
+SIZE_LIMIT = 256 * 2**20
 ABANDONED_AFTER = 24 * 3600
 """The age in seconds at which a scratch folder is taken to be a killed build's."""
 
 NAME_LENGTH = 32
-ENTRY = "symopt_" + "[0-9a-f]" * NAME_LENGTH
+ENTRY = f"symopt_[0-9a-f]{{{NAME_LENGTH}}}"
 """Only what matches is ever deleted, because the folder may hold a user's own files."""
 
 BUILDERS = tuple(
@@ -88,29 +90,29 @@ def entry_name(key: str, generators: Iterable[Path], packages: Iterable[str], co
     return "symopt_" + _digest(repr(shaping).encode())[:NAME_LENGTH]
 
 
-def entries() -> list[tuple[Path, os.stat_result]]:
-    """The cached binaries, most recently used first."""
-    found = []
-    for binary in cache_folder().glob(ENTRY + ".so"):
-        with suppress(FileNotFoundError):  # Another process may be trimming too.
-            found.append((binary, binary.stat()))
-    return sorted(found, key=lambda entry: -entry[1].st_mtime_ns)
+def entries() -> list[tuple[str, os.stat_result]]:
+    """The cached binaries' file names, most recently used first."""
+    return sorted(_listing(r"\.so"), key=lambda entry: -entry[1].st_mtime_ns)
 
 
 def trim(limit: int) -> None:
     """Delete the least recently used entries beyond `limit` bytes, and what killed builds left."""
-    import shutil
-
-    size = 0
+    folder, size = cache_folder(), 0
     for binary, status in entries():
         size += status.st_size
         if size > limit or not limit:
-            binary.with_suffix(".sha256").unlink(missing_ok=True)
-            binary.unlink(missing_ok=True)
-    for scratch in cache_folder().glob(ENTRY + ".building.*"):
-        with suppress(FileNotFoundError):
-            if time.time() - scratch.stat().st_mtime > ABANDONED_AFTER:
-                shutil.rmtree(scratch, ignore_errors=True)
+            (folder / binary).with_suffix(".sha256").unlink(missing_ok=True)
+            (folder / binary).unlink(missing_ok=True)
+    for scratch, status in _listing(r"\.building\.\w+"):
+        if time.time() - status.st_mtime > ABANDONED_AFTER:
+            shutil.rmtree(folder / scratch, ignore_errors=True)
+
+
+def _listing(suffix: str) -> Iterator[tuple[str, os.stat_result]]:
+    folder = cache_folder()
+    for name in filter(re.compile(ENTRY + suffix).fullmatch, os.listdir(folder) if folder.is_dir() else ()):
+        with suppress(FileNotFoundError):  # Another process may be trimming too.
+            yield name, os.stat(f"{folder}/{name}")
 
 
 def _digest(content: bytes) -> str:

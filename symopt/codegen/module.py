@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..errors import ModelError
 from ..graph.schedule import schedule
 from ..graph.sinks import Plan
 from ..runtime.signature import PASSES, Signature
@@ -13,11 +12,8 @@ from . import vector_math
 from .accumulation import with_scales_apart
 from .expressions import Scope
 from .kernels import Kernel, KernelWriter
+from .limits import MOST_IN_PASS, check_size
 from .rendering import render
-
-MOST_IN_FORMULA = 8_000
-MOST_IN_PASS = 40_000
-"""Operations for each row. The C compiler needs minutes for more."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +62,3 @@ def _pass(
     return Pass(
         name, purpose, kernels, scope.use(plan.routine, "call", length, *parts, *map(str, plan.arguments))
     )
-
-
-def check_size(subject: str, operations: int, most: int) -> None:
-    if operations > most:
-        raise ModelError(
-            f"{subject} {operations:,} operations for each row, and symopt compiles at most {most:,}. Turn "
-            "repeated terms into rows of data, a Sum over indexed parameters or so.dot, which stay loops."
-        )

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from .. import templates
 
 if TYPE_CHECKING:
     import jinja2
 
 
 def template_folder() -> Path:
-    return Path(str(files("symopt.templates")))
+    return Path(templates.__file__).parent  # importlib.resources would slow every start.
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -72,6 +73,10 @@ def listed(items: Iterable[Any], most: int = 5, total: int | None = None) -> str
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
+def is_masked_array(value: Any) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)  # Importing it is slow.
+
+
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """An array of any numeric dtype, with NaN for missing entries. An array that is one is not copied."""
     try:
@@ -80,7 +85,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
         raise DataError(f"{what} is not a rectangular array of numbers: {error}") from None
     if array.dtype.kind in _NOT_NUMBERS:
         raise DataError(f"{what} holds {_NOT_NUMBERS[array.dtype.kind]}.")
-    mask = value.mask if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray) else None
+    mask = value.mask if is_masked_array(value) else None
     if mask is not None and mask.any():
         array = np.where(mask, np.nan, array)
     return _from_objects(array, what) if array.dtype.kind == "O" else array
@@ -91,7 +96,7 @@ def unconverted(value: Any, what: str) -> Any:
     if is_dask(value):
         value = value.to_dask_array() if hasattr(value, "to_dask_array") else value
         value = value.copy().compute_chunk_sizes() if np.isnan(value.size) else value
-    elif not isinstance(value, np.ma.MaskedArray):
+    elif not is_masked_array(value):
         return as_numbers(value, what)
     as_numbers(np.empty(0, value.dtype), what)  # Refuses text and dates.
     return value

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import DataError
 from ..robust import Cauchy, Huber, RobustLoss, SoftL1
+from ..runtime.arrays import is_masked_array
 from .curves import argument_names
 
 NO_BOUNDS = (-np.inf, np.inf)
@@ -123,7 +124,7 @@ def check_observations(
 def _real(values: Any, name: str) -> np.ndarray:
     if type(values) is np.ndarray and values.dtype == float:
         return values
-    if hasattr(values, "mask") and np.ma.is_masked(values):
+    if is_masked_array(values):
         values = np.ma.filled(values.astype(float), np.nan)  # What lies under the mask is no observation.
     try:
         array = np.asarray(values)

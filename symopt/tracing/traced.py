@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..runtime.arrays import is_masked_array
 from .operations import OPERATIONS
 from .tape import WHOLE_ARRAYS, Tape, TraceError
 
@@ -233,7 +234,7 @@ def lift(tape: Tape, value: Any) -> Traced:
     if array.dtype.kind == "c":
         unit = Traced(tape, tape.record("imaginary_unit"))
         return unit * array.imag + array.real
-    if array.dtype.kind not in "biuf" or (array is not value and np.ma.is_masked(value)):
+    if array.dtype.kind not in "biuf" or (is_masked_array(value) and value.mask.any()):
         raise TraceError(f"a parameter meets a {type(value).__name__} that is not plain numbers.")
     if array.ndim or array.dtype == bool:
         return Traced(tape, tape.capture(array), array.shape)
