@@ -68,6 +68,7 @@ def require_memory(doubles: int, what: str, alternative: str) -> None:
 
 def symmetric(lower: np.ndarray) -> np.ndarray:
     """A whole matrix from one that is zero above its diagonal."""
-    whole = lower + lower.T
-    whole.flat[:: len(whole) + 1] = lower.diagonal()
+    whole = lower.T.copy()
+    whole.flat[:: len(whole) + 1] = 0
+    whole += lower
     return whole
