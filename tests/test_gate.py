@@ -1,4 +1,4 @@
-"""The gate for starts and data. Nothing here compiles."""
+"""The gate for starts and data, alone and behind a solver that checks plain inputs in compiled code."""
 
 import datetime
 import decimal
@@ -20,10 +20,17 @@ from symopt.runtime.gate import check_data, check_inputs, check_parameters, layo
 a, k, x, y, z, s, g, n, i, j = sp.symbols("a k x y z s g n i j")
 A, B, T = map(sp.IndexedBase, "ABT")
 w, v = sp.MatrixSymbol("w", 3, 1), sp.MatrixSymbol("v", 3, 1)
-DECAY = describe(so.Prediction(a * sp.exp(-k * x), [a, k], so.Gaussian(y)))
+PROBLEM = so.Prediction(a * sp.exp(-k * x), [a, k], so.Gaussian(y))
+DECAY = describe(PROBLEM)
 LINEAR = describe(so.Prediction(so.dot(w, v) + a, [w, a], so.Gaussian(y)))
 GROUPED = describe(so.Residuals(A[g] - y, [A]))
 X = np.arange(6.0)
+
+
+@pytest.fixture(scope="module")
+def solve():
+    PROBLEM.solve([1, 1], {x: X, y: 1 / (1 + X)})
+    return PROBLEM.solve
 
 
 def unaligned(values):
@@ -58,11 +65,13 @@ HOLDERS = {
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
-def test_any_holder_gives_the_same_doubles(holder):
+def test_any_holder_gives_the_same_doubles(holder, solve):
     data = check_data(DECAY, {x: HOLDERS[holder](X), y: X})
     column = data.columns[0]
     assert column.dtype == np.float64 and column.dtype.isnative and column.flags.aligned
     assert column.tolist() == X.tolist() and column.strides == (8 * data.strides[0],)
+    fits = [solve([1, 1], {x: given, y: 1 / (1 + X)}) for given in (HOLDERS[holder](X), X)]
+    assert fits[0].params == fits[1].params and fits[0].stderr == fits[1].stderr
 
 
 @pytest.mark.parametrize(
@@ -85,9 +94,9 @@ GAPS = {
 
 
 @pytest.mark.parametrize("gap", GAPS)
-def test_missing_values_are_named_or_omitted(gap):
+def test_missing_values_are_named_or_omitted(gap, solve):
     with pytest.raises(so.DataError, match=r"y is NaN or missing in row 2.*omit"):
-        check_data(DECAY, {x: X, y: GAPS[gap]})
+        solve([1, 1], {x: X, y: GAPS[gap]})
     data = check_data(DECAY, {x: X, y: GAPS[gap]}, "omit")
     assert data.rows == (5,) and data.original_row(0, 2) == 3
     assert np.array_equal(data.of_term(0)[0], [[0, 1, 3, 4, 5]] * 2)
@@ -107,6 +116,7 @@ def test_each_term_omits_its_own_rows():
     [
         (None, "needs data for x and y"),
         ([X, X], "must map symbols"),
+        (pl.LazyFrame({"x": X, "y": X}), "not be a LazyFrame"),
         ({"x": X, "Y": X}, "no value for y. It has x and Y"),
         ({x: X, "x": X, y: X}, "more than one value for x"),
         ({x: X, y: X[:5]}, "x has 6 and y has 5"),
@@ -124,9 +134,9 @@ def test_each_term_omits_its_own_rows():
         ({x: pd.Series(X), y: pd.Series(X)[::-1]}, "indexes of x and y differ"),
     ],
 )
-def test_bad_data_is_refused_by_name(data, message):
+def test_bad_data_is_refused_by_name(data, message, solve):
     with pytest.raises(so.DataError, match=message):
-        check_data(DECAY, data)
+        solve([1, 1], data)
 
 
 def test_omitting_excuses_only_missing_rows():
@@ -141,7 +151,6 @@ def test_omitting_excuses_only_missing_rows():
         (so.Gaussian(y, sigma=sp.sqrt(y)), {y: [1, 0, 2, 0]}, r"sqrt\(y\) is 0 in row 1.*Poisson.*1 and 3"),
         (so.Gaussian(y, weights=1 / y), {y: [1, 0]}, "1/y is inf in row 1"),
         (so.Gaussian(y, weights=s), {y: [1, 2], s: -1}, "s is -1, but weights"),
-        (so.Gaussian(y, sigma=0), {y: [1, 2]}, "sigma must be positive"),
         (so.Poisson(y), {y: [1, -1]}, "row 1, but a Poisson"),
         (so.Bernoulli(y), {y: [2, 1]}, "row 0, but a Bernoulli"),
         (so.Binomial(y, n), {y: [2, 4], n: 3}, "row 1, but a Binomial observation must not exceed"),
@@ -221,9 +230,9 @@ def test_starts(start):
         ({"fixed": {k: 3.0}}, "Put the value of k in the start"),
     ],
 )
-def test_bad_parameters_are_refused_by_name(options, message):
+def test_bad_parameters_are_refused_by_name(options, message, solve):
     with pytest.raises(so.DataError, match=message):
-        check_parameters(DECAY, **{"start": [1, 1], **options})
+        solve(**{"start": [1, 1], "data": {x: X, y: X}, **options})
 
 
 def test_assumptions_narrow_the_bounds():

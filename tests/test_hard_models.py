@@ -42,7 +42,10 @@ def test_offsets_change_no_answer_or_band(offset):
 @pytest.mark.parametrize("method", ["lm", "newton", "bfgs"])
 def test_a_redundant_parameter_leaves_the_others_errors_alone(method):
     problem = so.Prediction(a * sp.exp(b - k * x) + c, [a, b, k, c], so.Gaussian(y))
-    fit, plain = problem.solve([1, 0, 1, 0], {x: X, y: Y}, method=method), DECAY.solve([1, 1, 0], {x: X, y: Y})
+    fit, plain = (
+        problem.solve([1, 0, 1, 0], {x: X, y: Y}, method=method),
+        DECAY.solve([1, 1, 0], {x: X, y: Y}),
+    )
     assert fit.undetermined == ("a", "b") and fit.stderr[a] == fit.stderr[b] == np.inf
     assert_allclose(answer(fit)[:, 2:], answer(plain)[:, 1:], rtol=1e-5)
 
@@ -51,7 +54,11 @@ def test_a_redundant_parameter_leaves_the_others_errors_alone(method):
 def test_redundant_and_empty_groups(groups, rng):
     level = sp.IndexedBase("level")
     problem = so.Prediction(level[g] + c + b * x, [b, c, level], so.Gaussian(y))
-    data = {g: np.repeat(np.arange(groups), 4), x: rng.normal(size=4 * groups), y: rng.normal(size=4 * groups)}
+    data = {
+        g: np.repeat(np.arange(groups), 4),
+        x: rng.normal(size=4 * groups),
+        y: rng.normal(size=4 * groups),
+    }
     redundant = problem.solve([0, 0, np.zeros(groups)], data)
     spare = problem.solve([0, 0, np.zeros(groups + 1)], data, fixed=[c])
     assert len(redundant.undetermined) == groups + 1 and spare.undetermined == (f"level[{groups}]",)
@@ -60,7 +67,9 @@ def test_redundant_and_empty_groups(groups, rng):
     assert redundant.derived(c + level[1]).stderr == pytest.approx(spare.stderr[level][1])
 
 
-@pytest.mark.parametrize("link", [so.sigmoid, lambda z: (1 + sp.erf(z / sp.sqrt(2))) / 2], ids=["logit", "probit"])
+@pytest.mark.parametrize(
+    "link", [so.sigmoid, lambda z: (1 + sp.erf(z / sp.sqrt(2))) / 2], ids=["logit", "probit"]
+)
 def test_separation_is_told_from_near_separation(link):
     problem = so.Prediction(link(a + b * x), [a, b], so.Bernoulli(y))
     for separated in {x: X, y: X > 2}, {x: [0, 1, 2, 2, 3, 4], y: [0, 0, 0, 1, 1, 1]}, {x: X, y: 1}:
@@ -77,7 +86,11 @@ WIDE = np.concatenate([[-2000], X, [2000]])
 @pytest.mark.parametrize(
     ("model", "grid", "exact"),
     [
-        (a / (1 + 10 ** (b * (sp.log(k, 10) - sp.log(x, 10)))), DOSES, 3 * DOSES**1.5 / (2**1.5 + DOSES**1.5)),
+        (
+            a / (1 + 10 ** (b * (sp.log(k, 10) - sp.log(x, 10)))),
+            DOSES,
+            3 * DOSES**1.5 / (2**1.5 + DOSES**1.5),
+        ),
         (a * (1 - sp.exp(-((x / k) ** b))), DOSES, -3 * np.expm1(-((DOSES / 2) ** 1.5))),
         (a * sp.exp(b * (x - k)) / (1 + sp.exp(b * (x - k))), WIDE, 3 * special.expit(1.5 * (WIDE - 2))),
         (a * sp.Max(0, x - k) ** b, X, 3 * np.maximum(0, X - 2) ** 1.5),

@@ -28,6 +28,12 @@ class ByName(dict[str, Any]):
             raise KeyError(key)
         return self[name_of(key)]
 
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(name_of(key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(name_of(key), default)
+
 
 def name_of(key: Any) -> str:
     return key if isinstance(key, str) else str(getattr(key, "name", key))
@@ -39,6 +45,8 @@ def keys_of(mapping: Any) -> Iterable[Any] | None:
         return mapping.keys()
     if isinstance(mapping, np.ndarray):
         return mapping.dtype.names
+    if not hasattr(mapping, "__len__"):  # Such as a lazy frame, which has no values yet.
+        return None
     return getattr(mapping, "column_names", None) or getattr(mapping, "columns", None)
 
 

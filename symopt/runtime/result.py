@@ -78,6 +78,8 @@ class Result:
         values = self._outcome.x[span]
         return values.reshape(shape).copy() if shape else values.item()
 
+    __iter__ = None  # Indexing by parameter does not make it a sequence.
+
     @property
     def at_bound(self) -> tuple[str, ...]:
         return tuple(map(self._layout.label, self._outcome.at_bound))
