@@ -113,7 +113,7 @@ def make_plan(kernels: Kernels, recipe: Recipe, layout: Layout) -> Plan:
         likelihood=any(term.noise in ("expected", "observed") for term in signature.terms),
         linear=squares and signature.linear,
         has_whitened=predicts and kernels.offers("whitened"),
-        has_diagonal=predicts and kernels.offers("natural_diagonal"),
+        has_diagonal=predicts and not stores and kernels.offers("natural_diagonal"),
         max_iter=2000 if second_order else max(100_000 if recipe.name == "gd" else 20_000, 20 * size),
     )
 
