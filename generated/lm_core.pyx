@@ -248,9 +248,17 @@ cdef inline double weighted_norm(const double* weight, const double* x, Py_ssize
 
 cdef inline bint all_finite(const double* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
-    if isfinite(long_inner(x, x, n)):
+    cdef double total = 0
+    if n >= 8 * SHORT:
+        total = long_inner(x, x, n)
+    else:  # A vector load would wait for the scalar stores that have just filled x.
+        for i in range(0, n - 3, 4):
+            total += (x[i] + x[i + 1]) + (x[i + 2] + x[i + 3])
+        for i in range(n & ~3, n):
+            total += x[i]
+    if isfinite(total):
         return True
-    for i in range(n):  # The squares may have overflowed.
+    for i in range(n):  # The total may have overflowed.
         if not isfinite(x[i]):
             return False
     return True
@@ -613,6 +621,7 @@ cdef bint evaluate_point(Evaluator* e, int name, Point* point) noexcept nogil:
 # M is diagonalised, if possible from the triangular factor of the whitened rows, which keeps twice the digits.
 
 cdef double DOUBTFUL_PIVOT = 1e-9
+cdef double DENSE_CUTOFF = 1e-14
 
 cdef enum:
     LARGEST_ROTATED = 16      # Larger matrices are diagonalised by LAPACK,
@@ -843,7 +852,7 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
         for k in range(m.d):
             m.slope[k] = triangle[k * n + k] * triangle[k * n + m.d]
         return
-    m.cutoff = 1e-11 if m.arms else 1e-14
+    m.cutoff = 1e-11 if m.arms else DENSE_CUTOFF
     fill_scaled(m, m.factor, damping, weight)
     m.y[0] = 0
     if m.d > LARGEST_ELIMINATED and not m.arms:
@@ -982,6 +991,926 @@ cdef void least_direction(System* m, double* out) noexcept nogil:
     clear(m.y, m.d)
     m.y[lowest] = 1
     restore(m, m.y, out)
+
+
+# The undamped step of a few parameters, written out for each size so that it stays in registers. In a fit of
+# few rows, the loops of `factorise` and `descend` would take longer than the pass over the data.
+
+cdef double descend_1(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_2(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[2] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[3] > 0 or unit1 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    step[1] = y1 * unit1
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_3(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[3] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[4] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[6] * unit0 * unit2
+    cdef double a12 = m.at.m[7] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[8] > 0 or unit2 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    y2 -= ratio * y1
+    m.factor[5] = a12 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    step[2] = y2 * unit2
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_4(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[4] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[5] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[8] * unit0 * unit2
+    cdef double a12 = m.at.m[9] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[10] > 0 or unit2 == 0 else -1
+    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
+    cdef double a03 = m.at.m[12] * unit0 * unit3
+    cdef double a13 = m.at.m[13] * unit1 * unit3
+    cdef double a23 = m.at.m[14] * unit2 * unit3
+    cdef double a33 = 1 if m.at.m[15] > 0 or unit3 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    a13 -= ratio * a03
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    a23 -= ratio * a03
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    ratio = a03 * inverse
+    a33 -= ratio * a03
+    y3 -= ratio * y0
+    m.factor[3] = a03 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    a23 -= ratio * a13
+    y2 -= ratio * y1
+    m.factor[6] = a12 = ratio
+    ratio = a13 * inverse
+    a33 -= ratio * a13
+    y3 -= ratio * y1
+    m.factor[7] = a13 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    ratio = a23 * inverse
+    a33 -= ratio * a23
+    y3 -= ratio * y2
+    m.factor[11] = a23 = ratio
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    decrement += y3 * y3 * inverse
+    y3 *= -inverse
+    step[3] = y3 * unit3
+    y2 -= a23 * y3
+    step[2] = y2 * unit2
+    y1 -= a13 * y3
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a03 * y3
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_5(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[5] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[6] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[10] * unit0 * unit2
+    cdef double a12 = m.at.m[11] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[12] > 0 or unit2 == 0 else -1
+    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
+    cdef double a03 = m.at.m[15] * unit0 * unit3
+    cdef double a13 = m.at.m[16] * unit1 * unit3
+    cdef double a23 = m.at.m[17] * unit2 * unit3
+    cdef double a33 = 1 if m.at.m[18] > 0 or unit3 == 0 else -1
+    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
+    cdef double a04 = m.at.m[20] * unit0 * unit4
+    cdef double a14 = m.at.m[21] * unit1 * unit4
+    cdef double a24 = m.at.m[22] * unit2 * unit4
+    cdef double a34 = m.at.m[23] * unit3 * unit4
+    cdef double a44 = 1 if m.at.m[24] > 0 or unit4 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    a13 -= ratio * a03
+    a14 -= ratio * a04
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    a23 -= ratio * a03
+    a24 -= ratio * a04
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    ratio = a03 * inverse
+    a33 -= ratio * a03
+    a34 -= ratio * a04
+    y3 -= ratio * y0
+    m.factor[3] = a03 = ratio
+    ratio = a04 * inverse
+    a44 -= ratio * a04
+    y4 -= ratio * y0
+    m.factor[4] = a04 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    a23 -= ratio * a13
+    a24 -= ratio * a14
+    y2 -= ratio * y1
+    m.factor[7] = a12 = ratio
+    ratio = a13 * inverse
+    a33 -= ratio * a13
+    a34 -= ratio * a14
+    y3 -= ratio * y1
+    m.factor[8] = a13 = ratio
+    ratio = a14 * inverse
+    a44 -= ratio * a14
+    y4 -= ratio * y1
+    m.factor[9] = a14 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    ratio = a23 * inverse
+    a33 -= ratio * a23
+    a34 -= ratio * a24
+    y3 -= ratio * y2
+    m.factor[13] = a23 = ratio
+    ratio = a24 * inverse
+    a44 -= ratio * a24
+    y4 -= ratio * y2
+    m.factor[14] = a24 = ratio
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    ratio = a34 * inverse
+    a44 -= ratio * a34
+    y4 -= ratio * y3
+    m.factor[19] = a34 = ratio
+    decrement += y3 * y3 * inverse
+    y3 *= -inverse
+    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    decrement += y4 * y4 * inverse
+    y4 *= -inverse
+    step[4] = y4 * unit4
+    y3 -= a34 * y4
+    step[3] = y3 * unit3
+    y2 -= a24 * y4
+    y2 -= a23 * y3
+    step[2] = y2 * unit2
+    y1 -= a14 * y4
+    y1 -= a13 * y3
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a04 * y4
+    y0 -= a03 * y3
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_6(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[6] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[7] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[12] * unit0 * unit2
+    cdef double a12 = m.at.m[13] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[14] > 0 or unit2 == 0 else -1
+    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
+    cdef double a03 = m.at.m[18] * unit0 * unit3
+    cdef double a13 = m.at.m[19] * unit1 * unit3
+    cdef double a23 = m.at.m[20] * unit2 * unit3
+    cdef double a33 = 1 if m.at.m[21] > 0 or unit3 == 0 else -1
+    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
+    cdef double a04 = m.at.m[24] * unit0 * unit4
+    cdef double a14 = m.at.m[25] * unit1 * unit4
+    cdef double a24 = m.at.m[26] * unit2 * unit4
+    cdef double a34 = m.at.m[27] * unit3 * unit4
+    cdef double a44 = 1 if m.at.m[28] > 0 or unit4 == 0 else -1
+    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
+    cdef double a05 = m.at.m[30] * unit0 * unit5
+    cdef double a15 = m.at.m[31] * unit1 * unit5
+    cdef double a25 = m.at.m[32] * unit2 * unit5
+    cdef double a35 = m.at.m[33] * unit3 * unit5
+    cdef double a45 = m.at.m[34] * unit4 * unit5
+    cdef double a55 = 1 if m.at.m[35] > 0 or unit5 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    a13 -= ratio * a03
+    a14 -= ratio * a04
+    a15 -= ratio * a05
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    a23 -= ratio * a03
+    a24 -= ratio * a04
+    a25 -= ratio * a05
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    ratio = a03 * inverse
+    a33 -= ratio * a03
+    a34 -= ratio * a04
+    a35 -= ratio * a05
+    y3 -= ratio * y0
+    m.factor[3] = a03 = ratio
+    ratio = a04 * inverse
+    a44 -= ratio * a04
+    a45 -= ratio * a05
+    y4 -= ratio * y0
+    m.factor[4] = a04 = ratio
+    ratio = a05 * inverse
+    a55 -= ratio * a05
+    y5 -= ratio * y0
+    m.factor[5] = a05 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    a23 -= ratio * a13
+    a24 -= ratio * a14
+    a25 -= ratio * a15
+    y2 -= ratio * y1
+    m.factor[8] = a12 = ratio
+    ratio = a13 * inverse
+    a33 -= ratio * a13
+    a34 -= ratio * a14
+    a35 -= ratio * a15
+    y3 -= ratio * y1
+    m.factor[9] = a13 = ratio
+    ratio = a14 * inverse
+    a44 -= ratio * a14
+    a45 -= ratio * a15
+    y4 -= ratio * y1
+    m.factor[10] = a14 = ratio
+    ratio = a15 * inverse
+    a55 -= ratio * a15
+    y5 -= ratio * y1
+    m.factor[11] = a15 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    ratio = a23 * inverse
+    a33 -= ratio * a23
+    a34 -= ratio * a24
+    a35 -= ratio * a25
+    y3 -= ratio * y2
+    m.factor[15] = a23 = ratio
+    ratio = a24 * inverse
+    a44 -= ratio * a24
+    a45 -= ratio * a25
+    y4 -= ratio * y2
+    m.factor[16] = a24 = ratio
+    ratio = a25 * inverse
+    a55 -= ratio * a25
+    y5 -= ratio * y2
+    m.factor[17] = a25 = ratio
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    ratio = a34 * inverse
+    a44 -= ratio * a34
+    a45 -= ratio * a35
+    y4 -= ratio * y3
+    m.factor[22] = a34 = ratio
+    ratio = a35 * inverse
+    a55 -= ratio * a35
+    y5 -= ratio * y3
+    m.factor[23] = a35 = ratio
+    decrement += y3 * y3 * inverse
+    y3 *= -inverse
+    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    ratio = a45 * inverse
+    a55 -= ratio * a45
+    y5 -= ratio * y4
+    m.factor[29] = a45 = ratio
+    decrement += y4 * y4 * inverse
+    y4 *= -inverse
+    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
+    decrement += y5 * y5 * inverse
+    y5 *= -inverse
+    step[5] = y5 * unit5
+    y4 -= a45 * y5
+    step[4] = y4 * unit4
+    y3 -= a35 * y5
+    y3 -= a34 * y4
+    step[3] = y3 * unit3
+    y2 -= a25 * y5
+    y2 -= a24 * y4
+    y2 -= a23 * y3
+    step[2] = y2 * unit2
+    y1 -= a15 * y5
+    y1 -= a14 * y4
+    y1 -= a13 * y3
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a05 * y5
+    y0 -= a04 * y4
+    y0 -= a03 * y3
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_7(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[7] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[8] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[14] * unit0 * unit2
+    cdef double a12 = m.at.m[15] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[16] > 0 or unit2 == 0 else -1
+    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
+    cdef double a03 = m.at.m[21] * unit0 * unit3
+    cdef double a13 = m.at.m[22] * unit1 * unit3
+    cdef double a23 = m.at.m[23] * unit2 * unit3
+    cdef double a33 = 1 if m.at.m[24] > 0 or unit3 == 0 else -1
+    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
+    cdef double a04 = m.at.m[28] * unit0 * unit4
+    cdef double a14 = m.at.m[29] * unit1 * unit4
+    cdef double a24 = m.at.m[30] * unit2 * unit4
+    cdef double a34 = m.at.m[31] * unit3 * unit4
+    cdef double a44 = 1 if m.at.m[32] > 0 or unit4 == 0 else -1
+    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
+    cdef double a05 = m.at.m[35] * unit0 * unit5
+    cdef double a15 = m.at.m[36] * unit1 * unit5
+    cdef double a25 = m.at.m[37] * unit2 * unit5
+    cdef double a35 = m.at.m[38] * unit3 * unit5
+    cdef double a45 = m.at.m[39] * unit4 * unit5
+    cdef double a55 = 1 if m.at.m[40] > 0 or unit5 == 0 else -1
+    cdef double unit6 = m.unit[6], y6 = m.at.g[6] * unit6
+    cdef double a06 = m.at.m[42] * unit0 * unit6
+    cdef double a16 = m.at.m[43] * unit1 * unit6
+    cdef double a26 = m.at.m[44] * unit2 * unit6
+    cdef double a36 = m.at.m[45] * unit3 * unit6
+    cdef double a46 = m.at.m[46] * unit4 * unit6
+    cdef double a56 = m.at.m[47] * unit5 * unit6
+    cdef double a66 = 1 if m.at.m[48] > 0 or unit6 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    a13 -= ratio * a03
+    a14 -= ratio * a04
+    a15 -= ratio * a05
+    a16 -= ratio * a06
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    a23 -= ratio * a03
+    a24 -= ratio * a04
+    a25 -= ratio * a05
+    a26 -= ratio * a06
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    ratio = a03 * inverse
+    a33 -= ratio * a03
+    a34 -= ratio * a04
+    a35 -= ratio * a05
+    a36 -= ratio * a06
+    y3 -= ratio * y0
+    m.factor[3] = a03 = ratio
+    ratio = a04 * inverse
+    a44 -= ratio * a04
+    a45 -= ratio * a05
+    a46 -= ratio * a06
+    y4 -= ratio * y0
+    m.factor[4] = a04 = ratio
+    ratio = a05 * inverse
+    a55 -= ratio * a05
+    a56 -= ratio * a06
+    y5 -= ratio * y0
+    m.factor[5] = a05 = ratio
+    ratio = a06 * inverse
+    a66 -= ratio * a06
+    y6 -= ratio * y0
+    m.factor[6] = a06 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    a23 -= ratio * a13
+    a24 -= ratio * a14
+    a25 -= ratio * a15
+    a26 -= ratio * a16
+    y2 -= ratio * y1
+    m.factor[9] = a12 = ratio
+    ratio = a13 * inverse
+    a33 -= ratio * a13
+    a34 -= ratio * a14
+    a35 -= ratio * a15
+    a36 -= ratio * a16
+    y3 -= ratio * y1
+    m.factor[10] = a13 = ratio
+    ratio = a14 * inverse
+    a44 -= ratio * a14
+    a45 -= ratio * a15
+    a46 -= ratio * a16
+    y4 -= ratio * y1
+    m.factor[11] = a14 = ratio
+    ratio = a15 * inverse
+    a55 -= ratio * a15
+    a56 -= ratio * a16
+    y5 -= ratio * y1
+    m.factor[12] = a15 = ratio
+    ratio = a16 * inverse
+    a66 -= ratio * a16
+    y6 -= ratio * y1
+    m.factor[13] = a16 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    ratio = a23 * inverse
+    a33 -= ratio * a23
+    a34 -= ratio * a24
+    a35 -= ratio * a25
+    a36 -= ratio * a26
+    y3 -= ratio * y2
+    m.factor[17] = a23 = ratio
+    ratio = a24 * inverse
+    a44 -= ratio * a24
+    a45 -= ratio * a25
+    a46 -= ratio * a26
+    y4 -= ratio * y2
+    m.factor[18] = a24 = ratio
+    ratio = a25 * inverse
+    a55 -= ratio * a25
+    a56 -= ratio * a26
+    y5 -= ratio * y2
+    m.factor[19] = a25 = ratio
+    ratio = a26 * inverse
+    a66 -= ratio * a26
+    y6 -= ratio * y2
+    m.factor[20] = a26 = ratio
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    ratio = a34 * inverse
+    a44 -= ratio * a34
+    a45 -= ratio * a35
+    a46 -= ratio * a36
+    y4 -= ratio * y3
+    m.factor[25] = a34 = ratio
+    ratio = a35 * inverse
+    a55 -= ratio * a35
+    a56 -= ratio * a36
+    y5 -= ratio * y3
+    m.factor[26] = a35 = ratio
+    ratio = a36 * inverse
+    a66 -= ratio * a36
+    y6 -= ratio * y3
+    m.factor[27] = a36 = ratio
+    decrement += y3 * y3 * inverse
+    y3 *= -inverse
+    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    ratio = a45 * inverse
+    a55 -= ratio * a45
+    a56 -= ratio * a46
+    y5 -= ratio * y4
+    m.factor[33] = a45 = ratio
+    ratio = a46 * inverse
+    a66 -= ratio * a46
+    y6 -= ratio * y4
+    m.factor[34] = a46 = ratio
+    decrement += y4 * y4 * inverse
+    y4 *= -inverse
+    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
+    ratio = a56 * inverse
+    a66 -= ratio * a56
+    y6 -= ratio * y5
+    m.factor[41] = a56 = ratio
+    decrement += y5 * y5 * inverse
+    y5 *= -inverse
+    m.pivot[6], m.slope[6], inverse, least = a66, y6, 1 / a66, min(least, a66)
+    decrement += y6 * y6 * inverse
+    y6 *= -inverse
+    step[6] = y6 * unit6
+    y5 -= a56 * y6
+    step[5] = y5 * unit5
+    y4 -= a46 * y6
+    y4 -= a45 * y5
+    step[4] = y4 * unit4
+    y3 -= a36 * y6
+    y3 -= a35 * y5
+    y3 -= a34 * y4
+    step[3] = y3 * unit3
+    y2 -= a26 * y6
+    y2 -= a25 * y5
+    y2 -= a24 * y4
+    y2 -= a23 * y3
+    step[2] = y2 * unit2
+    y1 -= a16 * y6
+    y1 -= a15 * y5
+    y1 -= a14 * y4
+    y1 -= a13 * y3
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a06 * y6
+    y0 -= a05 * y5
+    y0 -= a04 * y4
+    y0 -= a03 * y3
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef double descend_8(System* m, double* step) noexcept nogil:
+    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
+    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
+    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
+    cdef double a01 = m.at.m[8] * unit0 * unit1
+    cdef double a11 = 1 if m.at.m[9] > 0 or unit1 == 0 else -1
+    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
+    cdef double a02 = m.at.m[16] * unit0 * unit2
+    cdef double a12 = m.at.m[17] * unit1 * unit2
+    cdef double a22 = 1 if m.at.m[18] > 0 or unit2 == 0 else -1
+    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
+    cdef double a03 = m.at.m[24] * unit0 * unit3
+    cdef double a13 = m.at.m[25] * unit1 * unit3
+    cdef double a23 = m.at.m[26] * unit2 * unit3
+    cdef double a33 = 1 if m.at.m[27] > 0 or unit3 == 0 else -1
+    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
+    cdef double a04 = m.at.m[32] * unit0 * unit4
+    cdef double a14 = m.at.m[33] * unit1 * unit4
+    cdef double a24 = m.at.m[34] * unit2 * unit4
+    cdef double a34 = m.at.m[35] * unit3 * unit4
+    cdef double a44 = 1 if m.at.m[36] > 0 or unit4 == 0 else -1
+    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
+    cdef double a05 = m.at.m[40] * unit0 * unit5
+    cdef double a15 = m.at.m[41] * unit1 * unit5
+    cdef double a25 = m.at.m[42] * unit2 * unit5
+    cdef double a35 = m.at.m[43] * unit3 * unit5
+    cdef double a45 = m.at.m[44] * unit4 * unit5
+    cdef double a55 = 1 if m.at.m[45] > 0 or unit5 == 0 else -1
+    cdef double unit6 = m.unit[6], y6 = m.at.g[6] * unit6
+    cdef double a06 = m.at.m[48] * unit0 * unit6
+    cdef double a16 = m.at.m[49] * unit1 * unit6
+    cdef double a26 = m.at.m[50] * unit2 * unit6
+    cdef double a36 = m.at.m[51] * unit3 * unit6
+    cdef double a46 = m.at.m[52] * unit4 * unit6
+    cdef double a56 = m.at.m[53] * unit5 * unit6
+    cdef double a66 = 1 if m.at.m[54] > 0 or unit6 == 0 else -1
+    cdef double unit7 = m.unit[7], y7 = m.at.g[7] * unit7
+    cdef double a07 = m.at.m[56] * unit0 * unit7
+    cdef double a17 = m.at.m[57] * unit1 * unit7
+    cdef double a27 = m.at.m[58] * unit2 * unit7
+    cdef double a37 = m.at.m[59] * unit3 * unit7
+    cdef double a47 = m.at.m[60] * unit4 * unit7
+    cdef double a57 = m.at.m[61] * unit5 * unit7
+    cdef double a67 = m.at.m[62] * unit6 * unit7
+    cdef double a77 = 1 if m.at.m[63] > 0 or unit7 == 0 else -1
+    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    ratio = a01 * inverse
+    a11 -= ratio * a01
+    a12 -= ratio * a02
+    a13 -= ratio * a03
+    a14 -= ratio * a04
+    a15 -= ratio * a05
+    a16 -= ratio * a06
+    a17 -= ratio * a07
+    y1 -= ratio * y0
+    m.factor[1] = a01 = ratio
+    ratio = a02 * inverse
+    a22 -= ratio * a02
+    a23 -= ratio * a03
+    a24 -= ratio * a04
+    a25 -= ratio * a05
+    a26 -= ratio * a06
+    a27 -= ratio * a07
+    y2 -= ratio * y0
+    m.factor[2] = a02 = ratio
+    ratio = a03 * inverse
+    a33 -= ratio * a03
+    a34 -= ratio * a04
+    a35 -= ratio * a05
+    a36 -= ratio * a06
+    a37 -= ratio * a07
+    y3 -= ratio * y0
+    m.factor[3] = a03 = ratio
+    ratio = a04 * inverse
+    a44 -= ratio * a04
+    a45 -= ratio * a05
+    a46 -= ratio * a06
+    a47 -= ratio * a07
+    y4 -= ratio * y0
+    m.factor[4] = a04 = ratio
+    ratio = a05 * inverse
+    a55 -= ratio * a05
+    a56 -= ratio * a06
+    a57 -= ratio * a07
+    y5 -= ratio * y0
+    m.factor[5] = a05 = ratio
+    ratio = a06 * inverse
+    a66 -= ratio * a06
+    a67 -= ratio * a07
+    y6 -= ratio * y0
+    m.factor[6] = a06 = ratio
+    ratio = a07 * inverse
+    a77 -= ratio * a07
+    y7 -= ratio * y0
+    m.factor[7] = a07 = ratio
+    decrement += y0 * y0 * inverse
+    y0 *= -inverse
+    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    ratio = a12 * inverse
+    a22 -= ratio * a12
+    a23 -= ratio * a13
+    a24 -= ratio * a14
+    a25 -= ratio * a15
+    a26 -= ratio * a16
+    a27 -= ratio * a17
+    y2 -= ratio * y1
+    m.factor[10] = a12 = ratio
+    ratio = a13 * inverse
+    a33 -= ratio * a13
+    a34 -= ratio * a14
+    a35 -= ratio * a15
+    a36 -= ratio * a16
+    a37 -= ratio * a17
+    y3 -= ratio * y1
+    m.factor[11] = a13 = ratio
+    ratio = a14 * inverse
+    a44 -= ratio * a14
+    a45 -= ratio * a15
+    a46 -= ratio * a16
+    a47 -= ratio * a17
+    y4 -= ratio * y1
+    m.factor[12] = a14 = ratio
+    ratio = a15 * inverse
+    a55 -= ratio * a15
+    a56 -= ratio * a16
+    a57 -= ratio * a17
+    y5 -= ratio * y1
+    m.factor[13] = a15 = ratio
+    ratio = a16 * inverse
+    a66 -= ratio * a16
+    a67 -= ratio * a17
+    y6 -= ratio * y1
+    m.factor[14] = a16 = ratio
+    ratio = a17 * inverse
+    a77 -= ratio * a17
+    y7 -= ratio * y1
+    m.factor[15] = a17 = ratio
+    decrement += y1 * y1 * inverse
+    y1 *= -inverse
+    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    ratio = a23 * inverse
+    a33 -= ratio * a23
+    a34 -= ratio * a24
+    a35 -= ratio * a25
+    a36 -= ratio * a26
+    a37 -= ratio * a27
+    y3 -= ratio * y2
+    m.factor[19] = a23 = ratio
+    ratio = a24 * inverse
+    a44 -= ratio * a24
+    a45 -= ratio * a25
+    a46 -= ratio * a26
+    a47 -= ratio * a27
+    y4 -= ratio * y2
+    m.factor[20] = a24 = ratio
+    ratio = a25 * inverse
+    a55 -= ratio * a25
+    a56 -= ratio * a26
+    a57 -= ratio * a27
+    y5 -= ratio * y2
+    m.factor[21] = a25 = ratio
+    ratio = a26 * inverse
+    a66 -= ratio * a26
+    a67 -= ratio * a27
+    y6 -= ratio * y2
+    m.factor[22] = a26 = ratio
+    ratio = a27 * inverse
+    a77 -= ratio * a27
+    y7 -= ratio * y2
+    m.factor[23] = a27 = ratio
+    decrement += y2 * y2 * inverse
+    y2 *= -inverse
+    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    ratio = a34 * inverse
+    a44 -= ratio * a34
+    a45 -= ratio * a35
+    a46 -= ratio * a36
+    a47 -= ratio * a37
+    y4 -= ratio * y3
+    m.factor[28] = a34 = ratio
+    ratio = a35 * inverse
+    a55 -= ratio * a35
+    a56 -= ratio * a36
+    a57 -= ratio * a37
+    y5 -= ratio * y3
+    m.factor[29] = a35 = ratio
+    ratio = a36 * inverse
+    a66 -= ratio * a36
+    a67 -= ratio * a37
+    y6 -= ratio * y3
+    m.factor[30] = a36 = ratio
+    ratio = a37 * inverse
+    a77 -= ratio * a37
+    y7 -= ratio * y3
+    m.factor[31] = a37 = ratio
+    decrement += y3 * y3 * inverse
+    y3 *= -inverse
+    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    ratio = a45 * inverse
+    a55 -= ratio * a45
+    a56 -= ratio * a46
+    a57 -= ratio * a47
+    y5 -= ratio * y4
+    m.factor[37] = a45 = ratio
+    ratio = a46 * inverse
+    a66 -= ratio * a46
+    a67 -= ratio * a47
+    y6 -= ratio * y4
+    m.factor[38] = a46 = ratio
+    ratio = a47 * inverse
+    a77 -= ratio * a47
+    y7 -= ratio * y4
+    m.factor[39] = a47 = ratio
+    decrement += y4 * y4 * inverse
+    y4 *= -inverse
+    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
+    ratio = a56 * inverse
+    a66 -= ratio * a56
+    a67 -= ratio * a57
+    y6 -= ratio * y5
+    m.factor[46] = a56 = ratio
+    ratio = a57 * inverse
+    a77 -= ratio * a57
+    y7 -= ratio * y5
+    m.factor[47] = a57 = ratio
+    decrement += y5 * y5 * inverse
+    y5 *= -inverse
+    m.pivot[6], m.slope[6], inverse, least = a66, y6, 1 / a66, min(least, a66)
+    ratio = a67 * inverse
+    a77 -= ratio * a67
+    y7 -= ratio * y6
+    m.factor[55] = a67 = ratio
+    decrement += y6 * y6 * inverse
+    y6 *= -inverse
+    m.pivot[7], m.slope[7], inverse, least = a77, y7, 1 / a77, min(least, a77)
+    decrement += y7 * y7 * inverse
+    y7 *= -inverse
+    step[7] = y7 * unit7
+    y6 -= a67 * y7
+    step[6] = y6 * unit6
+    y5 -= a57 * y7
+    y5 -= a56 * y6
+    step[5] = y5 * unit5
+    y4 -= a47 * y7
+    y4 -= a46 * y6
+    y4 -= a45 * y5
+    step[4] = y4 * unit4
+    y3 -= a37 * y7
+    y3 -= a36 * y6
+    y3 -= a35 * y5
+    y3 -= a34 * y4
+    step[3] = y3 * unit3
+    y2 -= a27 * y7
+    y2 -= a26 * y6
+    y2 -= a25 * y5
+    y2 -= a24 * y4
+    y2 -= a23 * y3
+    step[2] = y2 * unit2
+    y1 -= a17 * y7
+    y1 -= a16 * y6
+    y1 -= a15 * y5
+    y1 -= a14 * y4
+    y1 -= a13 * y3
+    y1 -= a12 * y2
+    step[1] = y1 * unit1
+    y0 -= a07 * y7
+    y0 -= a06 * y6
+    y0 -= a05 * y5
+    y0 -= a04 * y4
+    y0 -= a03 * y3
+    y0 -= a02 * y2
+    y0 -= a01 * y1
+    step[0] = y0 * unit0
+    m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
+    return decrement if least > DOUBTFUL_PIVOT else NAN
+
+
+cdef inline double descend_small(System* m, double* step) noexcept nogil:
+    """As `factorise` without damping, then `descend`. NaN unless M is small and clearly positive definite."""
+    if m.arms or m.rooted:
+        return NAN
+    elif m.d == 1:
+        return descend_1(m, step)
+    elif m.d == 2:
+        return descend_2(m, step)
+    elif m.d == 3:
+        return descend_3(m, step)
+    elif m.d == 4:
+        return descend_4(m, step)
+    elif m.d == 5:
+        return descend_5(m, step)
+    elif m.d == 6:
+        return descend_6(m, step)
+    elif m.d == 7:
+        return descend_7(m, step)
+    elif m.d == 8:
+        return descend_8(m, step)
+    return NAN
 
 
 # Linear systems in a metric that is known only through its products with vectors.
@@ -1495,6 +2424,11 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
     return projected
 
 
+cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
+    """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
+    return not (s.constrained or s.system.matrix_free) and s.system.least > 1e-6 and s.decrement > 1e4 * s.floor
+
+
 cdef void bend_step(Solve* s, double length) noexcept nogil:
     """A straight step climbs the wall of a curved valley. Try a short second step, back down from there."""
     cdef double radius = s.radius, damping = s.damping
@@ -1521,7 +2455,9 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     cdef int attempt
     for attempt in range(200):
         damped = not whole <= 1.1 * s.radius
-        if not damped:
+        if not damped and is_plain_newton(s):
+            predicted, length = 0.5 * s.decrement * place_trial(s, 1, s.direction), whole
+        elif not damped:
             predicted, length = propose(s, s.direction), whole
         else:
             if s.system.matrix_free:
@@ -1869,6 +2805,9 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
             m, s.here.g, 0, s.weight,
             Accuracy(forcing, 1e4 * s.tol * s.tol * s.reference + s.noise, radius, 4 * s.d + 20), s.direction,
         )
+        return
+    s.decrement = descend_small(m, s.direction)
+    if s.decrement >= 0:
         return
     factorise(m, 0, NULL)
     s.decrement = descend(m, s.direction)

@@ -237,8 +237,47 @@ cdef inline vec exp_of_sum(vec x, vec tail) noexcept nogil:
     return (2.0 + 2.0*e)*half_scale
 
 
+cdef extern from * nogil:
+    """
+    #if LANES == 8
+    VEC_INLINE vec_double vec_sixteenth_power(vec_double index) {
+        const vec_double
+            low = {1.0, 1.0442737824274138, 1.0905077326652577, 1.1387886347566916,
+                1.189207115002721, 1.241857812073484, 1.2968395546510096, 1.3542555469368927},
+            high = {1.4142135623730951, 1.4768261459394993, 1.5422108254079407, 1.6104903319492543,
+                1.681792830507429, 1.7562521603732995, 1.8340080864093424, 1.9152065613971474};
+        __asm__("vpermi2pd %2, %1, %0" : "+v"(index) : "v"(low), "v"(high));
+        return index;
+    }
+    VEC_INLINE vec_double vec_scaled(vec_double x, vec_double power) {
+        __asm__("vscalefpd %2, %1, %0" : "=v"(x) : "v"(x), "v"(power));
+        return x;
+    }
+    #else
+    #define vec_sixteenth_power(index) (index)
+    #define vec_scaled(x, power) (x)
+    #endif
+    """
+    # With AVX-512 only.
+    vec sixteenth_power "vec_sixteenth_power"(vec index)    # 2**(k/16), k being the lowest four bits
+    vec scaled "vec_scaled"(vec x, vec power)               # x * 2**floor(power)
+
+
 cdef inline vec v_exp(vec x) noexcept nogil:
-    return exp_of_sum(x, splat(-0.0))   # Unlike adding 0, adding -0 compiles to nothing
+    if LANES != 8:
+        return exp_of_sum(x, splat(-0.0))   # Unlike adding 0, adding -0 compiles to nothing
+    # A table that fits two registers halves the polynomial.
+    cdef vec bounded = at_most(x, 710.0)
+    cdef vec shifted = bounded*1.4426950408889634 + ROUNDER/16
+    cdef vec n = shifted - ROUNDER/16
+    cdef vec r = (bounded - n*LN2_HIGH) - n*LN2_LOW
+    cdef vec r2 = r*r
+    cdef vec power = sixteenth_power(shifted)
+    # exp(r) - 1 for |r| <= log(2)/32
+    cdef vec e = r + r2*(
+        0.5 + 0.16666666665296223*r
+        + r2*(0.04166666666495362 + 0.008333449934107185*r + r2*0.0013889034639665864))
+    return scaled(keep(~less(x, -708.0), power + power*e), n)
 
 
 cdef inline vec v_sigmoid(vec x) noexcept nogil:
