@@ -126,6 +126,13 @@ def test_likelihoods_agree_with_statsmodels(family, rng):
     assert_allclose(np.column_stack(band[1:]), peer.get_prediction(which="mean").conf_int(), rtol=1e-6)
 
 
+def test_a_new_binomial_count_is_predicted_up_to_saturation():
+    problem = so.Prediction(so.sigmoid(a + k * x), [a, k], so.Binomial(y, n))
+    fit = problem.solve([0, 0], {x: [-1, 1], y: [2e5, 8e5], n: 1e6})
+    band = fit.predict({x: [-900, 0, 900], n: 20}, "prediction")
+    assert_allclose(20 * np.transpose(band[1:]), [(0, 0), stats.binom.interval(0.95, 20, 0.5), (20, 20)])
+
+
 def test_a_robust_loss_has_sandwich_errors(decay):
     decay[y][::7] += 2
     fit = so.Residuals(a + k * x - y, [a, k], so.Huber(0.5)).solve([0, 0], decay)

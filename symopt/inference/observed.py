@@ -137,5 +137,6 @@ def predictive_quantile(
             )
         if family == "gamma":
             return mean * stats.f.ppf(probability, 2 * spread, 2 * precision)
-        count = np.clip(precision * (1 - mean) / mean - 1, 1e-3, 1e9)
+        mean = mean.clip(1e-12, 1 - 1e-12)  # The beta law needs both outcomes to be possible.
+        count = np.clip(mean * (1 - mean) / error**2 - 1, 1e-3, 1e7)
         return stats.betabinom.ppf(probability, spread, mean * count, (1 - mean) * count) / spread
