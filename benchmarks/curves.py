@@ -23,7 +23,9 @@ def functions_of(library: Any, **others: Any) -> SimpleNamespace:
     return SimpleNamespace(exp=library.exp, log=library.log, sin=library.sin, cos=library.cos, **others)
 
 
-SYMPY = functions_of(sp, erf=sp.erf, where=lambda test, yes, no: sp.Piecewise((yes, test), (no, True)))
+SYMPY = functions_of(
+    sp, erf=sp.erf, let=so.let, where=lambda test, yes, no: sp.Piecewise((yes, test), (no, True))
+)
 NUMPY = functions_of(np, erf=scipy.special.erf, where=np.where)
 
 

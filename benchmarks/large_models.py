@@ -2,43 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import sympy as sp
 
 import symopt as so
 
-from .curves import X, Y
-from .networks import classifier
+from .curves import SYMPY, X, Y
 
 
-def predator_prey(params: Any, span: Any, name: Callable[[Any], Any], steps: int = 100) -> Any:
-    """The prey after Euler steps of the Lotka-Volterra equations. `name` is applied to each state."""
+def euler_steps(m: Any, x: Any, params: Any) -> Any:
+    """The prey at time x, after 100 Euler steps of the Lotka-Volterra equations."""
     a, b, c, d, prey, predators = params
-    h = span / steps
-    for _ in range(steps):
+    h = x / 100
+    for _ in range(100):
         prey, predators = (
-            name(prey + h * prey * (a - b * predators)),
-            name(predators + h * predators * (d * prey - c)),
+            m.let(prey + h * prey * (a - b * predators)),
+            m.let(predators + h * predators * (d * prey - c)),
         )
     return prey
 
 
-def euler_steps() -> so.Problem:
-    params = sp.symbols("a b c d u0 v0")
-    return so.Prediction(predator_prey(params, X, so.let), params, so.Gaussian(Y))
+def many_peaks(m: Any, x: Any, params: Any) -> Any:
+    """Pseudo-Voigt peaks of four parameters."""
+    total = 0
+    for first in range(0, len(params), 4):
+        height, centre, width, mix = params[first : first + 4]
+        square = ((x - centre) / width) ** 2
+        total += height * (mix / (1 + square) + (1 - mix) * m.exp(-square / 2))
+    return total
 
 
-def many_peaks() -> so.Problem:
-    """25 pseudo-Voigt peaks of four parameters."""
-    params, peaks = [], []
-    for k in range(25):
-        height, centre, width, mix = own = sp.symbols(f"a{k} m{k} s{k} e{k}")
-        square = ((X - centre) / width) ** 2
-        peaks.append(height * (mix / (1 + square) + (1 - mix) * sp.exp(-square / 2)))
-        params += own
-    return so.Prediction(sp.Add(*peaks), params, so.Gaussian(Y))
+FORMULAS = {"100 Euler steps": (euler_steps, 6), "25 peaks, 100 parameters": (many_peaks, 100)}
+"""Each with its number of parameters."""
+
+
+def least_squares(name: str) -> so.Problem:
+    formula, count = FORMULAS[name]
+    params = sp.symbols(f"p:{count}")
+    return so.Prediction(formula(SYMPY, X, params), params, so.Gaussian(Y))
 
 
 def network() -> so.Problem:

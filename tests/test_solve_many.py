@@ -85,7 +85,7 @@ def test_each_kind_of_covariance(problem):
 
 
 def test_results_do_not_depend_on_threads_or_order():
-    observed = counts(3000)
+    observed = counts(6000)
     observed[::7] = 8 + observed[::7] % 3  # Hard fits, whose leftovers must not reach the next.
     options = {"strict": False, "max_iter": 50}
     first = DECAY.solve_many(START, {t: TIMES, y: observed}, threads=1, **options)
@@ -231,6 +231,21 @@ def test_array_parameters_and_indices_for_each_fit():
         assert fits[level].shape == (3, groups)
         one = {g: labels[2], x: data[x][2], y: data[y]}
         assert_same(fits, 2, problem.solve({**start, beta: start[beta][2]}, one))
+
+
+def test_complex_data_tables_and_terms_with_rows_of_their_own():
+    table, g, z = sp.IndexedBase("table"), sp.Symbol("g", integer=True), sp.Symbol("z")
+    problem = so.Prediction(a / (1 + sp.I * k * t), [a, k], so.Gaussian(z))
+    problem += so.Prediction(a * table[g], [a], so.Gaussian(y))
+    rng = np.random.default_rng(2)
+    spectra = (2 / (1 + 0.7j * TIMES) + rng.normal(0, 0.01, (3, TIMES.size))).astype(np.complex64)
+    spectra[1, 4] = np.nan
+    tables, labels = rng.normal(size=(3, 5)), np.arange(9) % 5
+    own = {z: spectra, table: tables, y: rng.normal(2 * tables[:, labels], 0.01)}
+    fits = problem.solve_many([1, 1], {t: TIMES, g: labels, **own}, missing="omit")
+    for i in range(3):
+        data = {t: TIMES, g: labels, **{name: values[i] for name, values in own.items()}}
+        assert_same(fits, i, problem.solve([1, 1], data, missing="omit"))
 
 
 def test_best_of_many_starts():

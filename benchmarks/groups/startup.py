@@ -1,7 +1,8 @@
 """Derivation, compilation and the first fit.
 
 A first fit is a whole script of `benchmarks/first_fit/` in a new process. An empty cache holds only the
-solver core, which installation builds.
+solver core, which installation builds. For the large models CasADi generates one row's scalar Jacobian, and
+symopt the whole vectorised pass, with JᵀJ.
 """
 
 from __future__ import annotations
@@ -12,18 +13,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from sympy.core.cache import clear_cache
 
-import symopt as so
 from symopt.codegen import core
 
 from .. import large_models
 from ..curves import decay, gauss1
-from ..harness import ROOT, Case, Row, compare, measure_once
+from ..harness import ROOT, Case, Row, Slow, Timing, compare, measure_once
+from ..peers import casadi_c, native
 
 
 def python(cache: Path, *arguments: str | Path) -> np.ndarray:
@@ -58,27 +59,38 @@ def first_fit() -> Iterator[Row]:
         )
 
 
-def derivation(make: Callable[[], so.Problem]) -> Row:
+def derivation(name: str) -> Iterator[Row]:
     decay.problem.model.source(["natural"])  # Imports are no part of it.
     clear_cache()
-    return Row(measure_once(lambda: make().model.source(["natural"])).seconds, target=2)
+    ours = measure_once(lambda: large_models.least_squares(name).model.source(["natural"]))
+    yield Row(ours.seconds, target=2)
+    yield compare(
+        ours, {"CasADi": lambda: casadi_c.jacobian_source(*large_models.FORMULAS[name])}, digits=None
+    )
 
 
-def compilation(model: str, kernel: str, target: float | None) -> Row:
+def seconds_to_compile(problem: str, kernel: str) -> float:
     code = (
         "import time; from benchmarks import large_models; started = time.perf_counter(); "
-        f"large_models.{model}().model.prepare([{kernel!r}]); print(time.perf_counter() - started)"
+        f"large_models.{problem}.model.prepare([{kernel!r}]); print(time.perf_counter() - started)"
     )
     with tempfile.TemporaryDirectory() as name:
-        return Row(python(Path(name), "-c", code)[0], target=target)
+        return python(Path(name), "-c", code)[0]
+
+
+def compilation(name: str) -> Row:
+    def with_casadi() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            native.build(casadi_c.jacobian_source(*large_models.FORMULAS[name]), Path(folder, "row.so"), "c")
+
+    ours = Timing(seconds_to_compile(f"least_squares({name!r})", "natural"), None)
+    return compare(ours, {casadi_c.NAME: Slow(with_casadi)}, digits=None)
 
 
 def cases() -> Iterator[Case]:
     yield Case("First fit of Gauss1", first_fit)
-    yield Case("Derive and render 100 Euler steps", derivation, large_models.euler_steps)
-    yield Case("Derive and render 25 peaks, 100 parameters", derivation, large_models.many_peaks)
-    yield Case("Derive and compile 100 Euler steps", compilation, "euler_steps", "natural", None)
-    yield Case("Derive and compile 25 peaks", compilation, "many_peaks", "natural", None)
-    yield Case(
-        "Derive and compile the gradient of a 784-800-10 network", compilation, "network", "gradient", 10
-    )
+    for name in large_models.FORMULAS:
+        yield Case(f"Derive and render {name}", derivation, name)
+        yield Case(f"Derive and compile {name}", compilation, name)
+    work = "Derive and compile the gradient of a 784-800-10 network"
+    yield Case(work, lambda: Row(seconds_to_compile("network()", "gradient"), target=10))

@@ -12,7 +12,20 @@ from ..curves import Curve, functions_of
 from .native import library
 
 NAME = "CasADi's compiled C"
-CASADI = functions_of(casadi, erf=casadi.erf, where=casadi.if_else)
+CASADI = functions_of(casadi, erf=casadi.erf, where=casadi.if_else, let=lambda node: node)
+
+
+def _c_text(function: casadi.Function) -> str:
+    generator = casadi.CodeGenerator("generated")
+    generator.add(function)
+    return generator.dump()
+
+
+def jacobian_source(formula: Callable[..., Any], count: int) -> str:
+    """C for one row's value and derivatives."""
+    p, x = casadi.SX.sym("p", count), casadi.SX.sym("x")
+    value = formula(CASADI, x, casadi.vertsplit(p))
+    return _c_text(casadi.Function("row", [p, x], [value, casadi.gradient(value, p)], {"cse": True}))
 
 
 def derivative(curve: Curve, kind: str, at: np.ndarray, data: dict[str, np.ndarray]) -> Callable[[], Any]:
@@ -31,9 +44,7 @@ def derivative(curve: Curve, kind: str, at: np.ndarray, data: dict[str, np.ndarr
     row = casadi.Function("row", [p, x, y], [casadi.densify(one_row)], {"cse": True})
     summed = [] if kind in ("residuals", "jacobian") else [0]
     mapped = row.map("rows", "serial", data["x"].size, [0], summed)
-    generator = casadi.CodeGenerator("rows")
-    generator.add(mapped)
-    compiled = casadi.external(mapped.name(), library(generator.dump(), "c")._name)
+    compiled = casadi.external(mapped.name(), library(_c_text(mapped), "c")._name)
     buffer, evaluate = compiled.buffer()
     out = np.empty(compiled.nnz_out(0))
     for index, array in enumerate((at, data["x"], data["y"])):

@@ -170,7 +170,7 @@ def _split_bounds(layout: Layout, bounds: Any) -> tuple[Any, tuple[Bound, ...]]:
     shared, own = dict(bounds), []
     for key, pair in bounds.items():
         span, shape = layout.locate(key, "bounds")
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+        if not (isinstance(pair, tuple | list) or np.ndim(pair)) or len(pair) != 2:
             continue
         shared[key] = list(pair)
         for upper, given in enumerate(pair):

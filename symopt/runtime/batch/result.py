@@ -32,6 +32,7 @@ class BatchResult:
     """The members of a `Result`, as arrays over the batch."""
 
     trace = None
+    __iter__ = None  # Or Python would iterate by indexing, which is by parameter.
 
     def __init__(self, source: Any, batch: Batch, records: Records, method: str) -> None:
         self.shape, self.method = batch.shape, method

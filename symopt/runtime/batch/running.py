@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..host import Host, default_threads
+from ..plan import Plan
 from ..status import STATUSES
 from .chunk import Chunk
 from .inputs import Batch
@@ -26,8 +27,8 @@ CHUNK_VALUES = 2**18
 """The most doubles of input that a thread holds, unless one fit has more."""
 CHUNK_WORK = 2 * 10**7
 """Roughly the most arithmetic in one pass over a chunk, so that the bar keeps moving."""
-THREAD_WORK = 3 * 10**5
-"""The least of that which repays a thread."""
+THREAD_WORK = 2 * 10**6
+"""The least of that which repays a thread, and the Python that prepares a chunk."""
 _DRIVER_WORK = 1500  # What a pass costs beside its rows
 _QUIET_SECONDS = 2.0
 
@@ -52,7 +53,7 @@ def solve_batch(
     records = blank_records(batch.signature, plan, batch.size)
     metric = next(iter(kept_matrices(batch.signature, plan)), None)
     threads = limits.threads or default_threads()
-    waiting = deque(_divide(batch, threads))
+    waiting = deque(_divide(batch, plan, threads))
     workspaces = [
         solver._core().BatchWorkspace(Host(solver.kernels), plan) for _ in range(min(threads, len(waiting)))
     ]
@@ -101,11 +102,11 @@ def _next(waiting: deque[range]) -> range | None:
         return None
 
 
-def _divide(batch: Batch, threads: int) -> Iterator[range]:
+def _divide(batch: Batch, plan: Plan, threads: int) -> Iterator[range]:
     """Chunks that shrink towards the end. No result depends on where they fall."""
     terms, d = batch.signature.terms, batch.layout.size
     work = sum(rows * (3 * term.cost + 16) for rows, term in zip(batch.rows, terms, strict=True))
-    work += _DRIVER_WORK + 16 * d
+    work = (work + _DRIVER_WORK + 16 * d) * (1 if plan.recipe.metric else 4)  # Without one, more passes.
     # Omitting rows gives every fit its own copy of the columns that it shares.
     copied = (stack for stack in batch.columns if not stack.shared or batch.missing == "omit")
     values = sum(math.prod(stack.inner_shape) for stack in copied) + 4 * d + len(terms) * len(batch.columns)
