@@ -9,6 +9,7 @@ import sympy as sp
 import symopt as so
 
 from .curves import SYMPY, X, Y
+from .networks import classifier
 
 
 def euler_steps(m: Any, x: Any, params: Any) -> Any:

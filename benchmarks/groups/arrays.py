@@ -62,7 +62,8 @@ def chained_rosenbrock() -> Row:
         return 100 * (bend @ bend) + offset @ offset, g
 
     peer = minimisers.scipy_minimisers(evaluate, start, "L-BFGS-B")
-    return compare(lambda: problem.solve({z: start}, method="lbfgs").x, peer, 6)
+    with minimisers.one_blas_thread():
+        return compare(lambda: problem.solve({z: start}, method="lbfgs").x, peer, 6)
 
 
 @cache

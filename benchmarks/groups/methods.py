@@ -59,7 +59,8 @@ def rosenbrock(method: str) -> Iterator[Row]:
     problem, start = valley_problem(), (-1.2, 1.0)
     ours = measure(lambda: problem.solve(start, method=method).x)
     options = {"hess": hessian} if method == "newton" else {}
-    yield compare(ours, minimisers.scipy_minimisers(evaluate, start, *IN_SCIPY[method], **options), 100)
+    with minimisers.one_blas_thread():
+        yield compare(ours, minimisers.scipy_minimisers(evaluate, start, *IN_SCIPY[method], **options), 100)
     if method == "bfgs":
         import optimistix
 

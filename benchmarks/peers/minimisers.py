@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.optimize
+import threadpoolctl
 
 Evaluate = Callable[[np.ndarray], tuple[Any, ...]]
 
@@ -19,6 +20,11 @@ _OPTIONS: dict[str, dict[str, float]] = {
     "trust-exact": {"gtol": 1e-7},
     "trust-ncg": {"gtol": 1e-7},
 }
+
+
+def one_blas_thread() -> Any:
+    """A context for problems so small that L-BFGS-B's threaded BLAS can only slow it."""
+    return threadpoolctl.threadpool_limits(1, "blas")
 
 
 def scipy_minimisers(evaluate: Evaluate, start: Any, *methods: str, **options: Any) -> dict[str, Any]:

@@ -107,8 +107,7 @@ class Chunk:
             values = self._evaluate(requirement.formula)
             if (bad := violations(values, requirement.low, requirement.high, requirement.integer)) is None:
                 continue
-            bad = bad.any(axis=0) if kept is None else bad.any(axis=0) & kept
-            faulty = np.broadcast_to(bad.any(axis=1), len(self.fits))
+            faulty = np.broadcast_to((bad if kept is None else bad & kept).any(axis=(0, 2)), len(self.fits))
             self.bad_data |= faulty
             if faulty.any() and self._all_shared(requirement.formula.names):
                 self._raise_for(faulty)
