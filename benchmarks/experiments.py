@@ -115,7 +115,7 @@ def run(name: str, experiment: Experiment, full: bool) -> None:
     axes[1, 0].set(xlabel="Epochs", ylabel="Test error (%)")
     axes[1, 0].xaxis.get_major_locator().set_params(integer=True)
     axes[1, 1].set(xlabel="CPU time (s)")
-    axes[0, 1].legend()
+    figure.legend(loc="outside lower center", ncols=2)
     figure.suptitle(title)
     figure.savefig(OUTPUT / f"{name}.png")
 
