@@ -26,9 +26,7 @@ PASSES = ("value", "gradient", "natural", "hessian", "jacobian")
 
 # For x86-64, then for aarch64
 _PACKED = re.compile(r"v?(add|sub|mul|div|sqrt|fn?m(add|sub)\d+)pd |f(add|sub|mul|div|sqrt|ml[as])\s+[vz]")
-_SCALAR = re.compile(
-    r"v?(add|sub|mul|div|sqrt|fn?m(add|sub)\d+)sd |f(add|sub|mul|div|sqrt|n?m(add|sub))\s+d"
-)
+_SCALAR = re.compile(r"v?(add|sub|mul|div|sqrt|fn?m(add|sub)\d+)sd |f(add|sub|mul|div|sqrt|n?m(add|sub))\s+d")
 _JUMP = re.compile(r"(j\w+|b|b\.\w+|[ct]bn?z)\s.*?([0-9a-f]+) <")
 _NO_NEXT = re.compile(r"(jmp|ret|b)(\s|$)|.*@plt>")
 
