@@ -12,8 +12,8 @@ import sympy as sp
 from . import symbolic
 from .complexes import complex_parts, is_complex, observed_symbols, split
 from .errors import ModelError
-from .functions import CrossEntropy, Entry
 from .faddeeva import restore_faddeeva
+from .functions import CrossEntropy, Entry
 from .intermediates import as_expression
 from .losses import ABOVE_ZERO, PredictionLoss, as_formula, expressions_of, map_formula, scalars_of
 from .metrics import canonical_kind

@@ -247,6 +247,19 @@ def test_limits_at_zero():
         assert_allclose(found, exact(sp.S(limit), point), atol=1e-14, err_msg=str(expr))
 
 
+def test_a_parameter_of_zero_where_the_formula_allows_it():
+    box_cox = b * log(x) * (1 + a * log(x) / 2 + (a * log(x)) ** 2 / 6)
+    cases = {
+        sp.Piecewise((exp(b * x / a) + log(a), a > 0), (b**2 + a, True)): b**2 + a,
+        sp.Heaviside(a - x) * b / a + a * b: a * b,
+        b * (x**a - 1) / a: box_cox,
+        log(1 + a * b * x) / a: b * x - a * (b * x) ** 2 / 2 + a**2 * (b * x) ** 3 / 3,
+    }
+    point = (0.0, 1.5, 2.0)
+    for (expr, limit), found in zip(cases.items(), next(compiled(list(cases), [point])), strict=True):
+        assert_allclose(found, exact(limit, point), atol=1e-14, err_msg=str(expr))
+
+
 def test_the_log_of_a_negative_number_is_not_hidden_by_zero():
     assert np.isnan(next(compiled([x * log(a * b)], [(-1, 1, 0)]))[0][0])
 

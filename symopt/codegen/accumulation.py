@@ -8,7 +8,8 @@ from dataclasses import replace
 from ..graph.nodes import Node
 from ..graph.schedule import resolved
 from ..graph.sinks import Body, Sink
-from .expressions import ATOM, Expressions, Scope, plus, times
+from .expressions import ATOM, Expressions
+from .scope import Scope, plus, times
 
 
 def with_scales_apart(sink: Sink) -> Sink:

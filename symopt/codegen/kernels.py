@@ -11,7 +11,8 @@ from ..graph.schedule import REDUCTIONS, Schedule, Stage, is_repeated, resolved
 from ..graph.sinks import Body, Sink
 from ..runtime.signature import Signature
 from .accumulation import Accumulation
-from .expressions import Expressions, Scope, plus, times
+from .expressions import Expressions
+from .scope import Scope, plus, times
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from ..graph.sinks import Plan
 from ..runtime.signature import PASSES, Signature
 from . import vector_math
 from .accumulation import with_scales_apart
-from .expressions import Scope
 from .kernels import Kernel, KernelWriter
 from .limits import MOST_IN_PASS, check_size
 from .rendering import render
+from .scope import Scope
 
 
 @dataclass(frozen=True)

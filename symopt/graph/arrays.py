@@ -53,8 +53,8 @@ def lower(scope: Lowering, expr: Any) -> Node:
     if expr.is_Matrix:
         if _size(expr) > 1:
             raise ModelError(
-                f"{expr} has shape {expr.shape}, but a scalar is needed there. Apply a function to each entry "
-                "with .applyfunc, and sum entries with so.dot."
+                f"{expr} has shape {expr.shape}, but a scalar is needed there. Apply a function to each "
+                "entry with .applyfunc, and sum entries with so.dot."
             )
         return _matrix(scope, expr)
     if isinstance(expr, sp.Idx):

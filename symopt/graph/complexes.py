@@ -20,8 +20,6 @@ from .stable import without_cancellation
 if TYPE_CHECKING:
     from .lowering import Lowering
 
-__all__ = ["REAL_VALUED", "Pair", "holds_complex", "pair", "real_valued"]
-
 
 class Pair(NamedTuple):
     re: Node

@@ -17,7 +17,7 @@ READS = ("read", "slice")
 class Derivatives:
     """Derivatives of a term, given the nodes that are finite wherever the term is fine."""
 
-    def __init__(self, graph: Graph, finite: Iterable[Node]) -> None:
+    def __init__(self, graph: Graph, finite: Sequence[Node]) -> None:
         self.graph, self.is_finite = graph, Finiteness(graph, finite)
         self._partials: dict[tuple[Node, int], Node] = {}
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from .functions import FUNCTIONS
 from .nodes import CONDITIONS, Graph, Node, reachable
 
 _ARITHMETIC = frozenset({"add", "multiply", "slot", "frozen", "spread", "sum", "matvec", "outer"})
 _PASS_ON_INFINITY = _ARITHMETIC | {"abs", "sqrt", "log", "log1p", "sin", "cos", "sinh", "cosh", "hypot"}
-_KEEP_FINITE = _ARITHMETIC | {"select", "gated", "both_gated", "largest"}
+_GATES = frozenset({"select", "gated", "both_gated", "times_log"})
+_KEEP_FINITE = _ARITHMETIC | _GATES | {"largest"}
 _KEEP_FINITE |= {name for name, function in FUNCTIONS.items() if function.is_total}
 _ALWAYS_FINITE = CONDITIONS | {"read", "slice", "position", "extent"}
 
@@ -18,10 +19,11 @@ _ALWAYS_FINITE = CONDITIONS | {"read", "slice", "position", "extent"}
 class Finiteness:
     """Overflow in plain arithmetic is left out of account."""
 
-    def __init__(self, graph: Graph, finite: Iterable[Node]) -> None:
+    def __init__(self, graph: Graph, finite: Sequence[Node]) -> None:
         self._graph, self._flags = graph, list[bool]()
         # If any of these were not finite, neither would the given nodes be.
         self._vital = set(reachable(finite, lambda node: node.args if node.op in _PASS_ON_INFINITY else ()))
+        self._unconditional = set(reachable(finite, lambda node: () if node.op in _GATES else node.args))
         self._nonzero = {node.args[0] for node in self._vital if node.op == "log"}
 
     def __call__(self, node: Node) -> bool:
@@ -35,8 +37,9 @@ class Finiteness:
         if node in self._vital or node.op in _ALWAYS_FINITE:
             return True
         if node.op == "reciprocal":
-            # A width or a time constant of exactly zero is outside the model.
+            # A width or a time constant of exactly zero is outside the model, unless a branch allows it.
             divisor = node.args[0]
-            return divisor in self._nonzero or (divisor.op in ("read", "slice") and divisor.active)
+            is_parameter = divisor.op in ("read", "slice") and divisor.active
+            return divisor in self._nonzero or (is_parameter and node in self._unconditional)
         op, args = (node.value, node.args[1:]) if node.op == "defined" else (node.op, node.args)
         return op in _KEEP_FINITE and all(self._flags[arg.number] for arg in args)

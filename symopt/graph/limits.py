@@ -56,6 +56,8 @@ def _vanishing(expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
         return sp.log(1 + z), expr.args[0].as_coeff_Add()[1]
     constant, rest = expr.as_coeff_Add()
     coefficient, function = rest.as_coeff_Mul()
+    if function.is_Pow and not function.exp.is_number and constant + coefficient == 0:
+        return constant + coefficient * sp.exp(z), function.exp * sp.log(function.base)
     if isinstance(function, sp.exp | sp.cos | sp.cosh) and constant + coefficient == 0:
         return constant + coefficient * function.func(z), function.args[0]
     return None

@@ -10,6 +10,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from ..complexes import REAL_VALUED
 from ..errors import ModelError
 from ..intermediates import Let, parts, subexpressions
 from . import arrays, complexes, stable
@@ -63,7 +64,7 @@ class Lowering:
             return self(expr.definition)
         if isinstance(expr, arrays.KINDS) or expr.is_Matrix:
             return arrays.lower(self, expr)
-        if isinstance(expr, complexes.REAL_VALUED):
+        if isinstance(expr, REAL_VALUED):
             return complexes.real_valued(self, expr)
         if self.is_complex(expr):
             raise ModelError(f"{expr} is complex, but a real number is needed there. Take its re, im or Abs.")

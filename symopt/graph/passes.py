@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from .matrices import MetricParts, may_coincide
 from .nodes import Node
-from .sinks import Body, Plan, Sink, entry_sink, value_sinks, vector_sinks
+from .sinks import Body, Plan, Sink, Target, entry_sink, value_sinks, vector_sinks
 from .terms import LoweredTerm, Sparse
 
 _MOST_SUMS_IN_REGISTERS = 105
@@ -34,9 +34,9 @@ class Planner:
             [Body([*value_sinks(self.term), *self._pulled("g", [(self.term.value, self.graph.one)])])]
         )
 
-    def _pulled(self, target: str, seeds: Iterable[tuple[Node, Node]]) -> Iterable[Sink]:
+    def _pulled(self, target: Target, seeds: Iterable[tuple[Node, Node]]) -> Iterable[Sink]:
         vector = self.term.derive.pull(seeds, self.term.dots)
-        return vector_sinks(self.term, Sink("g" if target == "g" else "out", (), ()), vector)
+        return vector_sinks(self.term, Sink(target, (), ()), vector)
 
     def _times(self, kind: str) -> Body:
         """M·v is JᵀW(Jv), plus the gradient of the curved outputs' change along v."""

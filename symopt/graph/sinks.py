@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from .nodes import Axis, Node, innermost
@@ -46,7 +46,7 @@ class Plan:
 
     bodies: list[Body]
     routine: Literal["metric_from_rows", "metric_from_products", "rows_from_products"] | None = None
-    arguments: tuple[int, ...] = field(default=())
+    arguments: tuple[int, ...] = ()
 
 
 def value_sinks(term: LoweredTerm) -> list[Sink]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from .derivatives import READS, leaves
@@ -9,6 +10,9 @@ from .matrices import MetricParts
 from .nodes import Node, reachable
 from .terms import LoweredTerm
 
+_COSTS = {"constant": 0, "slot": 0, "add": 1, "multiply": 1, "read": 1, "slice": 1, "matvec": 1}
+_FUNCTION_COST = 8
+_USUAL_LENGTH = 16
 _MOST_MOVING_OPERANDS = {"add": 2, "multiply": 1, "matvec": 1, "sum": 1, "spread": 1, "slot": 1}
 
 
@@ -20,6 +24,18 @@ def jumps(terms: Sequence[LoweredTerm], count: int) -> tuple[int, ...]:
     """The parameters in which no term has a derivative."""
     smooth = {variable_of(leaf) for term in terms for leaf in leaves([term.value])}
     return tuple(k for k in range(count) if k not in smooth)
+
+
+def cost(term: LoweredTerm, has_rows: bool) -> int:
+    """Roughly the operations in one row's value, with a guess where a Sum's length is not known yet."""
+    total = 1.0
+    for node in reachable([term.value]):
+        if node.row or not has_rows:
+            axis = node.args[0].axis if node.op == "matvec" else node.axis
+            axes = axis.chain if axis else ()
+            repeats = math.prod(axis.size.value if axis.size.rank == 0 else _USUAL_LENGTH for axis in axes)
+            total += _COSTS.get(node.op, _FUNCTION_COST) * repeats
+    return int(total)
 
 
 def is_linear(term: LoweredTerm) -> bool:

@@ -31,8 +31,8 @@ class LoweredPiece:
 
 
 class LoweredTerm:
-    def __init__(self, row: Row, lower: Lowering, has_rows: bool) -> None:
-        self.graph, self.lower, self.has_rows = lower.graph, lower, has_rows
+    def __init__(self, row: Row, lower: Lowering) -> None:
+        self.graph, self.lower = lower.graph, lower
         self.pieces = [self._piece(piece, number) for number, piece in enumerate(row.pieces)]
         self.slots = [slot for piece in self.pieces for slot in piece.slots]
         self.residuals = lower.all(row.residuals)
