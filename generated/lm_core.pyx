@@ -192,7 +192,7 @@ cdef extern from * nogil:
         for (k = i; k < n; k++) sum += a[k] * b[k];
         return sum;
     }
-    /* The core is compiled without vectorising, which slows loops of a few entries, except for these. */
+    /* Out of line, so that the loops of a few entries beside it stay short. */
     static __attribute__((noinline)) void symopt_long_add(double* y, double c, const double* x, Py_ssize_t n) {
         _Pragma("omp simd")
         for (Py_ssize_t i = 0; i < n; i++) y[i] += c * x[i];

@@ -16,7 +16,8 @@ from ..errors import BuildError
 from . import cython_process
 from .toolchain import Compiler, link_flags
 
-MACROS = ("-DNDEBUG", "-DCYTHON_CLINE_IN_TRACEBACK=0")
+MACROS = ("-DNDEBUG", "-DCYTHON_CLINE_IN_TRACEBACK=0", "-DCYTHON_PEP489_MULTI_PHASE_INIT=0")
+"""They leave out boilerplate, which is much of a small module's compile time."""
 MESSAGE_LENGTH = 4000
 
 

@@ -49,7 +49,7 @@ VERSION_FILES = {
 """Where packages state their versions. Importing them, or importlib.metadata, would slow a warm start."""
 
 _loaded: dict[str, ModuleType] = {}
-_building = threading.RLock()
+_loading = threading.RLock()
 
 
 def cache_folder() -> Path:
@@ -74,8 +74,11 @@ def load(
     compiler = find_compiler()
     name = entry_name(key, generators, packages, compiler)
     if name not in _loaded:
-        module = _open(PREBUILT, name) or _open(cache_folder(), name) or _build(name, render, compiler)
-        _loaded.setdefault(name, module)
+        with _loading:  # A second thread would be handed a module that is still initialising.
+            if name not in _loaded:
+                _loaded[name] = (
+                    _open(PREBUILT, name) or _open(cache_folder(), name) or _build(name, render, compiler)
+                )
     return _loaded[name]
 
 
@@ -164,8 +167,8 @@ def _build(name: str, render: Callable[[], str], compiler: Compiler) -> ModuleTy
     folder = cache_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with _building, _claimed(folder, name):
-            if module := _loaded.get(name) or _open(folder, name):
+        with _claimed(folder, name):
+            if module := _open(folder, name):
                 return module
             with TemporaryDirectory(prefix=f"{name}.building.", dir=folder) as scratch:
                 binary = build(name, render, compiler, Path(scratch))
@@ -199,10 +202,10 @@ def _claimed(folder: Path, name: str) -> Iterator[None]:
         yield
 
 
-def _forget_builds() -> None:
+def _renew_lock() -> None:
     """A fork copies the lock, but not the thread that may hold it."""
-    global _building
-    _building = threading.RLock()
+    global _loading
+    _loading = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_forget_builds)
+os.register_at_fork(after_in_child=_renew_lock)

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 from functools import cache
+from types import ModuleType
 
 DIRECTIVES = {"language_level": 3, "auto_pickle": False, "emit_code_comments": False}
 """Defaults, which a module's own `# cython:` lines override."""
@@ -18,7 +19,10 @@ DONE, FAILED = "\0done", "\0failed"
 
 
 def start_cython() -> None:
-    """Import Cython's compiler, with two shortcuts that do not change what it writes."""
+    """Import Cython's compiler, with shortcuts that do not change what it writes."""
+    # The HTML annotator, which is never run, would import the whole network stack.
+    sys.modules["urllib.request"] = ModuleType("urllib.request")
+
     from Cython import Tempita
     from Cython.Compiler import Lexicon
 
