@@ -70,7 +70,9 @@ cdef enum:
     STALLED
     DIVERGED
     NO_EFFECT
+    EDGE
     SADDLE
+    TOO_SMALL
     UNSTABLE
     NOT_FINITE
     INVALID_START
@@ -86,7 +88,7 @@ cdef dict PASS_NUMBERS = dict(zip(PASS_NAMES, range(PASS_COUNT)))
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, sqrt
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 from posix.stdlib cimport posix_memalign
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -114,7 +116,7 @@ cdef struct Buffer:
     Py_ssize_t size
 
 
-cdef inline Py_ssize_t padded(Py_ssize_t doubles) noexcept nogil:
+cdef inline Py_ssize_t rounded_up(Py_ssize_t doubles) noexcept nogil:
     """Rounded up to whole cache lines."""
     return (doubles + 7) & ~7
 
@@ -234,7 +236,7 @@ cdef inline void copy(double* y, const double* x, Py_ssize_t n) noexcept nogil:
     memcpy(y, x, n * sizeof(double))
 
 
-cdef inline void clear(double* y, Py_ssize_t n) noexcept nogil:
+cdef inline void set_zero(double* y, Py_ssize_t n) noexcept nogil:
     memset(y, 0, n * sizeof(double))
 
 
@@ -316,7 +318,7 @@ cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) 
     cdef Py_ssize_t p, q, sweep
     cdef double tangent, negligible = 0.1 * DBL_EPSILON * sqrt(inner(a, a, n * n)) / n
     cdef bint rotated
-    clear(vectors, n * n)
+    set_zero(vectors, n * n)
     for p in range(n):
         vectors[p * n + p] = 1
     for sweep in range(40):
@@ -434,7 +436,7 @@ cdef inline bint has_metric(int name) noexcept nogil:
 cdef inline Py_ssize_t result_size(Evaluator* e, int name) noexcept nogil:
     """The doubles that a pass sums. "whitened" gives the triangular factor of its rows."""
     if name <= CUSTOM:
-        return SUMS_HEAD + (name != VALUE) * padded(e.d) + has_metric(name) * e.d * e.width
+        return SUMS_HEAD + (name != VALUE) * rounded_up(e.d) + has_metric(name) * e.d * e.width
     if name == WHITENED:
         return (e.d + 1) * (e.d + 1)
     return 0 if name == RESIDUALS or name == JACOBIAN else e.d
@@ -486,7 +488,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
     call.x, call.v, call.offset, call.extent = sweep.x, sweep.v, e.offset, e.extent
     call.column, call.stride, call.slot, call.width = sweep.term.column, sweep.term.stride, e.slot, e.width
     call.start, call.stop, call.products = start, stop, NULL
-    call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + padded(e.d), out
+    call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + rounded_up(e.d), out
     call.row_step, call.column_step = e.d if sweep.name == JACOBIAN else 1, 1
     if sweep.name != WHITENED:
         if sweep.size == 0:
@@ -494,7 +496,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
         call_kernel(sweep, &call, &scratch.work)
         return
     tile_rows = max(TILE_ROWS // per_row, 1)
-    call.column_step = padded(tile_rows * per_row) + 8
+    call.column_step = rounded_up(tile_rows * per_row) + 8
     if not reserve(&scratch.tile, call.column_step * (e.d + 1)):
         post(&e.stop, OUT_OF_MEMORY)
         return
@@ -509,7 +511,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
 cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noexcept nogil:
     cdef Py_ssize_t start = chunk * sweep.chunk_rows
     cdef Py_ssize_t stop = min(start + sweep.chunk_rows, sweep.term.rows)
-    clear(out, sweep.size)
+    set_zero(out, sweep.size)
     while start < stop and not peek(&sweep.evaluator.stop):
         visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out if sweep.size else sweep.out, thread)
         start += sweep.slice_rows
@@ -519,7 +521,7 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
 
 cdef void chunk_task(void* context, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Sweep* sweep = <Sweep*>context
-    sum_chunk(sweep, chunk, sweep.evaluator.partial.data + chunk * padded(sweep.size), thread)
+    sum_chunk(sweep, chunk, sweep.evaluator.partial.data + chunk * rounded_up(sweep.size), thread)
 
 
 cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
@@ -535,7 +537,7 @@ cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
 
 cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
-    cdef Py_ssize_t rows = sweep.term.rows, size = padded(sweep.size), chunks = 1, chunk
+    cdef Py_ssize_t rows = sweep.term.rows, size = rounded_up(sweep.size), chunks = 1, chunk
     # A chunk must be large next to its sums, which are cleared and added once each.
     cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0), rows // LEAST_ROWS)
     while 2 * chunks <= min(most, MOST_CHUNKS):
@@ -572,7 +574,7 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
     if e.stop:
         return False
     e.evaluations += 1
-    clear(out, sweep.size)
+    set_zero(out, sweep.size)
     if e.elsewhere:
         run_errand(e, EVALUATE_ELSEWHERE, name, x, v, out)
         check_clock(e)
@@ -678,7 +680,7 @@ cdef void multiply(System* m, const double* v, double* out) noexcept nogil:
     """out = M v"""
     cdef Py_ssize_t r, c, i, j
     cdef double value
-    clear(out, m.d)
+    set_zero(out, m.d)
     if m.matrix_free:
         run_pass(m.evaluator, m.metric - NATURAL + NATURAL_TIMES, m.at.x, v, out)
         return
@@ -699,7 +701,7 @@ cdef void estimate_diagonal(System* m) noexcept nogil:
     for k in range(m.evaluator.variables):
         start = m.evaluator.offset[k]
         n = m.evaluator.offset[k + 1] - start
-        clear(m.y, m.d)
+        set_zero(m.y, m.d)
         for j in range(start, start + n):
             m.y[j] = copysign(1, scattered(j))
         multiply(m, m.y, m.product)
@@ -717,6 +719,15 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
     for j in range(m.d):
         if m.scale[j] == 0:
             m.scale[j] = sqrt(fabs(m.at.g[j] / (m.at.x[j] or 1) or m.product[j]))
+
+
+cdef inline void hold(System* m) noexcept nogil:
+    """Leave out the parameters that are held or without effect."""
+    cdef Py_ssize_t j
+    for j in range(m.d):
+        if m.scale[j] < 1e-150:
+            m.scale[j] = 0
+        m.unit[j] = 0 if m.held[j] or m.scale[j] == 0 else 1 / m.scale[j]
 
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
@@ -737,10 +748,7 @@ cdef void load_system(System* m, Point* at, int metric, const char* held) noexce
         flat |= m.scale[j] == 0
     if flat:
         scale_flat_parameters(m)
-    for j in range(m.d):
-        if m.scale[j] < 1e-150:
-            m.scale[j] = 0
-        m.unit[j] = 0 if held[j] or m.scale[j] == 0 else 1 / m.scale[j]
+    hold(m)
 
 
 cdef void fill_scaled(System* m, double* out, double damping, const double* weight) noexcept nogil:
@@ -809,7 +817,7 @@ cdef void restore(System* m, double* y, double* out) noexcept nogil:
     cdef Py_ssize_t r, c
     cdef double total
     if m.spectral:
-        clear(out, m.d)
+        set_zero(out, m.d)
         for r in range(m.d):
             add_multiple(out, y[r], m.factor + r * m.d, m.d)
         for r in range(m.d):
@@ -828,7 +836,7 @@ cdef double* reduce_root(System* m, double damping, const double* weight) noexce
     cdef Py_ssize_t i, j, n = m.d + 1, rows = 2 * m.d
     cdef double* triangle = m.square.data
     cdef double* tile = triangle + n * n
-    clear(triangle, n * n + n * rows)
+    set_zero(triangle, n * n + n * rows)
     for j in range(n):
         for i in range(min(j + 1, m.d)):
             tile[j * rows + i] = m.root.data[i * n + j] * (m.unit[j] if j < m.d else 1)
@@ -879,6 +887,21 @@ cdef bint take_root(System* m) noexcept nogil:
     return m.rooted
 
 
+cdef bint balance(System* m, const double* scaled) noexcept nogil:
+    """Enlarge the scales where an indefinite matrix's diagonal is dwarfed by the rest. False if nowhere."""
+    cdef Py_ssize_t i, j
+    cdef double largest
+    cdef bint changed = False
+    for i in range(m.d):
+        largest = 0
+        for j in range(m.d):
+            largest = max(largest, fabs(scaled[min(i, j) * m.d + max(i, j)]))
+        if largest > 100:
+            m.scale[i] *= sqrt(largest)
+            m.unit[i], changed = 1 / m.scale[i], True
+    return changed
+
+
 cdef void factorise_carefully(System* m) noexcept nogil:
     """Diagonalise a dense M."""
     cdef Py_ssize_t i, j, d = m.d
@@ -902,6 +925,8 @@ cdef void factorise_carefully(System* m) noexcept nogil:
     else:
         a = m.square.data
         fill_scaled(m, a, 0, NULL)
+        if balance(m, a):
+            fill_scaled(m, a, 0, NULL)
         for i in range(d):
             for j in range(i):
                 a[i * d + j] = a[j * d + i]
@@ -913,7 +938,7 @@ cdef void factorise_carefully(System* m) noexcept nogil:
     m.least = INFINITY
     for i in range(d):
         m.least, largest = min(m.least, m.pivot[i]), max(largest, fabs(m.pivot[i]))
-    m.cutoff = (largest or 1) * ((10 * d * DBL_EPSILON) ** 2 if m.rooted else (16 + d) * DBL_EPSILON)
+    m.cutoff = (largest or 1) * (((1000 + 10 * d) * DBL_EPSILON) ** 2 if m.rooted else (32 + d) * DBL_EPSILON)
 
 
 cdef double descend(System* m, double* step) noexcept nogil:
@@ -988,7 +1013,7 @@ cdef void least_direction(System* m, double* out) noexcept nogil:
     for r in range(m.d):
         if m.pivot[r] < m.pivot[lowest]:
             lowest = r
-    clear(m.y, m.d)
+    set_zero(m.y, m.d)
     m.y[lowest] = 1
     restore(m, m.y, out)
 
@@ -1944,8 +1969,8 @@ cdef double descend_iteratively(
     cdef double* residual = m.residual
     cdef double* p = m.conjugate
     cdef double size, first = 0, previous = INFINITY, curvature, length, limit, decrement = 0, forcing
-    clear(step, d)
-    clear(p, d)
+    set_zero(step, d)
+    set_zero(p, d)
     set_multiple(residual, -1, g, d)
     m.least, m.truncated = INFINITY, False
     for iteration in range(accuracy.products):
@@ -2029,6 +2054,7 @@ cdef struct Solve:
     bint squares            # Whether f is a sum of squares
     bint likelihood         # Whether f has the units of a log-likelihood
     bint linear             # Whether f is quadratic
+    char* amplitude         # Whether each parameter enters the predictions linearly
 
     # The request
     double* start
@@ -2048,6 +2074,7 @@ cdef struct Solve:
     Py_ssize_t iterations
     int metric
     char* held
+    char* pinned            # Whether each parameter is held at a kink
     double* gradient        # With zeros for what is held
     double* direction
     double rate
@@ -2067,6 +2094,7 @@ cdef struct Solve:
     char* streak            # For each parameter, the steps in a row that went one way without shrinking
     char* marks
     double* probe
+    double highest_rise     # Of f, at the ends of the last probe
 
     # The trust region
     double* weight
@@ -2088,7 +2116,7 @@ cdef void hold_active(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     if s.constrained:
         for j in range(s.d):
-            s.held[j] = s.fixed[j] != 0 or leaves_bounds(s, j, -s.here.g[j])
+            s.held[j] = (s.fixed[j] | s.pinned[j]) != 0 or leaves_bounds(s, j, -s.here.g[j])
 
 
 cdef bint place_trial(Solve* s, double length, const double* direction) noexcept nogil:
@@ -2135,7 +2163,7 @@ cdef double trial_decrease(Solve* s) noexcept nogil:
     if fabs(decrease) > blur:
         return decrease
     by_slopes = -0.5 * (inner(s.here.g, s.step, s.d) + inner(s.trial.g, s.step, s.d))
-    return by_slopes if fabs(by_slopes) <= 2 * blur else decrease
+    return by_slopes if fabs(by_slopes) <= 2 * blur or decrease == 0 else decrease
 
 
 cdef inline void report(Solve* s) noexcept nogil:
@@ -2179,7 +2207,11 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     cdef System* m = &s.system
     cdef Py_ssize_t j
     cdef double forcing = 1e-12 if m.signed else 0.1
-    load_system(m, &s.here, metric, s.held)
+    # Estimating the scales takes passes, and they need not be exact.
+    if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
+        load_system(m, &s.here, metric, s.held)
+    else:
+        hold(m)
     for j in range(s.d):
         s.weight[j] = 1 if unscaled else m.scale[j]
     if m.matrix_free:
@@ -2329,10 +2361,11 @@ cdef double aim(Solve* s) noexcept nogil:
 cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
     cdef double slope, negligible
+    cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
     while s.iterations < s.max_iter:
         gauge(s, 0)
-        negligible = s.tol * s.tol * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
+        negligible = share * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
         slope = aim(s)
         if isfinite(s.method.fixed_rate):
             if not place_trial(s, s.method.fixed_rate, s.direction):
@@ -2361,6 +2394,10 @@ cdef enum:
     STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
 
+cdef inline bint is_trusting(Solve* s) noexcept nogil:
+    return s.method.trusts and s.metric == s.first_metric
+
+
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     cdef Py_ssize_t j
@@ -2370,6 +2407,8 @@ cdef void update_weights(Solve* s) noexcept nogil:
         for j in range(s.d):
             s.probe[j] = s.here.x[j] if s.system.unit[j] else 0
         s.radius = weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1
+        if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
+            s.radius *= 0.3
         if s.linear:
             s.radius = INFINITY
 
@@ -2434,7 +2473,7 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     cdef double radius = s.radius, damping = s.damping
     cdef bint lower
     s.spare, s.here, s.trial = s.here, s.trial, s.spare
-    load_system(&s.system, &s.here, NATURAL, s.held)
+    load_system(&s.system, &s.here, s.metric, s.held)
     s.radius, s.damping = 0.15 * length, 4 * damping
     damp(s, s.probe)
     s.radius, s.damping = radius, damping
@@ -2445,7 +2484,49 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     copy(s.step, s.trial.x, s.d)
     add_multiple(s.step, -1, s.here.x, s.d)
     s.decrease = trial_decrease(s)
-    load_system(&s.system, &s.here, NATURAL, s.held)
+    load_system(&s.system, &s.here, s.metric, s.held)
+
+
+cdef bint try_bold_step(Solve* s, const double* step, double decrement, double least_ratio) noexcept nogil:
+    """Take a step from beyond the radius if f falls about as predicted, and find the radius afresh there."""
+    if not (place_trial(s, 1, step) and not s.clipped and evaluate_trial(s)):
+        return False
+    s.decrease = trial_decrease(s)
+    if not least_ratio < s.decrease / (0.5 * decrement) < 1 / least_ratio:
+        return False
+    s.rate = s.radius = 0
+    set_zero(s.weight, s.d)
+    return True
+
+
+cdef bint fit_amplitudes(Solve* s) noexcept nogil:
+    """Step only in the parameters that enter linearly, if they are far too small and that is most of the misfit.
+
+    While they are, so are the other parameters' derivatives, and so is the radius.
+    """
+    cdef System* m = &s.system
+    cdef Py_ssize_t j, amplitudes = 0
+    cdef double decrement
+    for j in range(s.d):
+        amplitudes += s.amplitude[j]
+    if amplitudes == 0 or amplitudes == s.d or m.matrix_free:
+        return False
+    for j in range(s.d):
+        m.unit[j] *= s.amplitude[j]
+    factorise(m, 0, NULL)
+    decrement = descend(m, s.probe)
+    if decrement > 0.8 * s.decrement and m.least > 0.01 and weighted_norm(s.weight, s.probe, s.d) > s.radius:
+        if try_bold_step(s, s.probe, decrement, 0.2):
+            return True
+    load_system(m, &s.here, s.metric, s.held)
+    return False
+
+
+cdef bint leave_start(Solve* s) noexcept nogil:
+    """The first radius is a guess, so a longer step may be worth a try."""
+    if s.metric == NATURAL:
+        return fit_amplitudes(s)
+    return s.system.least > -s.system.cutoff and try_bold_step(s, s.direction, s.decrement, 0.7)
 
 
 cdef bint trust_region_step(Solve* s) noexcept nogil:
@@ -2453,6 +2534,8 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     cdef double whole = weighted_norm(s.weight, s.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
     cdef int attempt
+    if s.iterations == 0 and whole > 1.1 * s.radius and leave_start(s):
+        return True
     for attempt in range(200):
         damped = not whole <= 1.1 * s.radius
         if not damped and is_plain_newton(s):
@@ -2517,7 +2600,9 @@ cdef double rise_along(Solve* s, double length, const double* v) noexcept nogil:
 cdef int leap(Solve* s) noexcept nogil:
     """Go to a trial that no model of f predicted."""
     s.last_decrement = s.radius = 0
-    clear(s.last_step, s.d)
+    set_zero(s.last_step, s.d)
+    if s.iterations >= s.max_iter:
+        return MAX_ITER
     move(s)
     return MOVED
 
@@ -2526,8 +2611,10 @@ cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcep
     """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
     cdef int side, flat = 0
     cdef double rise
+    s.highest_rise = 0
     for side in range(2):
         rise = rise_along(s, length, v)
+        s.highest_rise = max(s.highest_rise, rise)
         if rise < -level:
             return LOWER
         # A bound that is reached at once says nothing of what lies beyond.
@@ -2545,8 +2632,8 @@ cdef void mark_along(Solve* s, const double* v, Mark mark) noexcept nogil:
             s.marks[j] = mark
 
 
-cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
-    """Look far along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
+cdef int probe(Solve* s, double* v, bint curved, Mark if_flat) noexcept nogil:
+    """Look along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
 
     Where f is flat on one side and rises on the other, it has only been approaching a limit.
     """
@@ -2565,20 +2652,20 @@ cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
     if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
         predicted = -model_decrease(&s.system, v) - inner(s.here.g, v, s.d)
         length = sqrt(1e4 * level / predicted)
-        if 1 < length < INFINITY and (shape == FLAT or length < 1e4):
+        if 1 < length < INFINITY and s.highest_rise <= 10 * predicted + level:
             shape = shape_along(s, v, length, 1e2 * level)
     if shape == LOWER:
         return leap(s)
     if shape == SLOPE:
         mark_along(s, v, RUNS_OFF)
         return DIVERGED
-    if shape == FLAT and curved:
-        mark_along(s, v, UNDETERMINED)
-    return 0
+    if shape == FLAT and if_flat != UNMARKED:
+        mark_along(s, v, if_flat)
+    return NO_EFFECT if shape == FLAT and if_flat == WITHOUT_EFFECT else 0
 
 
-cdef int check_steps(Solve* s) noexcept nogil:
-    """A small decrement is not enough: each parameter's step must be small too, or be dying away."""
+cdef bint has_long_steps(Solve* s) noexcept nogil:
+    """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
     cdef Py_ssize_t j
     cdef double step, small = max(s.tol, 1e-6)
     cdef bint suspect = False
@@ -2587,7 +2674,7 @@ cdef int check_steps(Solve* s) noexcept nogil:
         s.probe[j] = 0
         if step > small * size_of(s, j) and step > 0.1 * fabs(s.last_step[j]):
             s.probe[j], suspect = s.direction[j], True
-    return probe(s, s.probe, True) if suspect else 0
+    return suspect
 
 
 cdef int check_faint(Solve* s) noexcept nogil:
@@ -2596,18 +2683,35 @@ cdef int check_faint(Solve* s) noexcept nogil:
     cdef double faint = 1e-10 * s.reference
     cdef bint suspect
     cdef int verdict = 0
+    cdef Mark if_flat = WITHOUT_EFFECT
     if not s.squares and s.here.magnitude < 1e-10 * (s.first_value - s.here.f):
-        faint = INFINITY  # f itself has faded away.
+        faint, if_flat = INFINITY, UNMARKED  # f itself has faded away.
     for turn in range(2):  # Along the way that was travelled, then away from zero
         suspect = False
         for j in range(s.d):
             s.probe[j] = 0
             if s.system.unit[j] and not s.marks[j] and (s.system.scale[j] * size_of(s, j)) ** 2 < faint:
                 s.probe[j], suspect = s.here.x[j] - (0 if turn else s.start[j]), True
-        verdict = probe(s, s.probe, True) if suspect else 0
+        verdict = probe(s, s.probe, True, if_flat) if suspect else 0
         if verdict or not suspect:
             break
     return verdict
+
+
+cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
+    """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
+    cdef Py_ssize_t j
+    cdef bint known = False
+    cdef double length
+    for j in range(s.d):
+        s.probe[j] = s.here.x[j] if s.marks[j] else 0
+        if s.marks[j]:
+            if fabs(s.here.x[j]) < 1e4 * fabs(s.start[j]):
+                return False
+            known |= s.start[j] != 0 or s.streak[j] >= LONG_STREAK
+    length = weighted_norm(s.system.scale, s.probe, s.d)
+    null_part(&s.system, s.probe)
+    return known and weighted_norm(s.system.scale, s.probe, s.d) > 0.9 * length
 
 
 cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
@@ -2623,10 +2727,10 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
     mark_along(s, s.probe, UNDETERMINED)
     if exact:
         return 0
-    for j in range(s.d):
-        if s.marks[j] and s.streak[j] >= LONG_STREAK and fabs(s.here.x[j]) > 1e6 * fabs(s.start[j]):
-            s.marks[j] = RUNS_OFF
-            return DIVERGED
+    if has_grown_into_null_space(s):
+        for j in range(s.d):
+            s.marks[j] = RUNS_OFF if s.marks[j] else UNMARKED
+        return DIVERGED
     for turn in range(2):
         for j in range(s.d):
             s.probe[j] = s.here.x[j] - (0 if turn else s.start[j])
@@ -2634,7 +2738,7 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
         for j in range(s.d):
             if not s.marks[j]:
                 s.probe[j] = 0
-        if verdict := probe(s, s.probe, False):
+        if verdict := probe(s, s.probe, False, UNMARKED):
             return verdict
     return 0
 
@@ -2662,7 +2766,7 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
     cdef const Py_ssize_t* offset = s.evaluator.offset
     cdef Py_ssize_t j, k, alive
     cdef bint found = False
-    clear(s.probe, s.d)
+    set_zero(s.probe, s.d)
     for k in range(s.evaluator.variables):
         alive = 0
         for j in range(offset[k], offset[k + 1]):
@@ -2692,11 +2796,36 @@ cdef int check_dead(Solve* s, bint exact) noexcept nogil:
                 s.marks[j] = UNDETERMINED
                 continue
             # It may sit where its effect is of higher order, as x does in x⁴ at zero.
-            clear(s.probe, s.d)
+            set_zero(s.probe, s.d)
             s.probe[j] = 0.5 * (size_of(s, j) or 1)
-            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL:
+            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL or shape_along(s, s.probe, 1e-3, s.noise) == LOWER:
                 s.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
     return verdict
+
+
+cdef int check_edge(Solve* s) noexcept nogil:
+    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
+    cdef Py_ssize_t j, place
+    cdef bint suspect = False
+    cdef double predicted
+    if s.squares or not s.likelihood or s.iterations == 0 or s.here.name != NATURAL:
+        return 0
+    if first_bound(s, s.direction) < 100:  # The edge is a bound, which the last step will reach.
+        set_multiple(s.direction, max(first_bound(s, s.direction), 1), s.direction, s.d)
+        return 0
+    for j in range(s.d):
+        place, s.probe[j] = j * s.system.width + s.evaluator.slot[j], 0
+        if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
+            s.here.m[place] > 1.2 * s.trial.m[place] or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
+        ):
+            s.probe[j], suspect = copysign(0.1 * s.system.unit[j], s.here.g[j]), True
+    if not suspect:
+        return 0
+    predicted = -model_decrease(&s.system, s.probe)
+    if not (predicted > 1e3 * s.noise and rise_along(s, 1, s.probe) < 0.05 * predicted and not s.clipped):
+        return 0
+    mark_along(s, s.probe, RUNS_OFF)
+    return EDGE
 
 
 cdef bint may_be_saddle(Solve* s) noexcept nogil:
@@ -2757,6 +2886,7 @@ cdef int check_curvature(Solve* s) noexcept nogil:
 cdef int check_hessian(Solve* s) noexcept nogil:
     """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
     cdef int verdict
+    cdef bint rooted = s.system.rooted
     copy(s.spare.x, s.here.x, s.d)
     if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
         return 0
@@ -2767,7 +2897,17 @@ cdef int check_hessian(Solve* s) noexcept nogil:
     verdict = check_curvature(s)
     if verdict != MOVED:
         load_system(&s.system, &s.here, s.metric, s.held)
+        s.system.rooted = rooted
     return verdict
+
+
+cdef bint has_underflowed(Solve* s) noexcept nogil:
+    """Whether the model's values are so small, yet not zero, that f cannot show a misfit."""
+    cdef Py_ssize_t j
+    for j in range(s.d if s.squares and s.here.magnitude < DBL_MIN else 0):
+        if 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
+            return True
+    return False
 
 
 cdef int certify(Solve* s) noexcept nogil:
@@ -2776,12 +2916,74 @@ cdef int certify(Solve* s) noexcept nogil:
     cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
     cdef int verdict
     memset(s.marks, UNMARKED, s.d)
-    verdict = check_null_space(s, exact)
+    if has_underflowed(s):
+        return TOO_SMALL
+    verdict = check_edge(s) or check_null_space(s, exact)
     if not exact:
-        verdict = verdict or check_steps(s) or check_faint(s)
         if verdict == 0 and (s.metric == HESSIAN or suspect):
             verdict = check_hessian(s) if suspect else check_curvature(s)
+        if verdict == 0 or verdict == SADDLE:  # A plateau is the better explanation of a saddle with no way out.
+            verdict = check_faint(s) or verdict
+        if verdict == 0 and has_long_steps(s):
+            verdict = probe(s, s.probe, True, UNDETERMINED)
     return verdict or check_dead(s, exact) or CONVERGED
+
+
+# A minimum may lie on a kink, as when a breakpoint meets a data point. No gradient vanishes there, but the
+# slope in one parameter changes sign. That parameter is pinned while the others converge.
+
+cdef enum:
+    MOST_PINNED = 200  # With more parameters, looking at each would take too long.
+
+
+cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
+    """The slope in parameter j after changing it alone, as a multiple of the slope here."""
+    set_zero(s.probe, s.d)
+    s.probe[j] = change
+    return s.trial.g[j] / s.here.g[j] if place_trial(s, 1, s.probe) and evaluate_trial(s) else NAN
+
+
+cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
+    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put just beyond that."""
+    cdef const double* scale = s.system.scale
+    cdef Py_ssize_t i
+    cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
+    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * scale[j] * within:
+        return False
+    while fabs(far - near) > 1e-14 * size_of(s, j) + 1e-9 * within:
+        middle = 0.5 * (near + far)
+        near, far = (near, middle) if slope_beyond(s, j, middle) < 0 else (middle, far)
+    slope_beyond(s, j, far)
+    jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
+    for i in range(s.d):  # Along an oblique kink, f might still fall.
+        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * scale[j] * within:
+            return False
+    return s.trial.f <= s.here.f + 4 * s.noise + fabs(s.trial.g[j] * (far - near))
+
+
+cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
+    return max(1e-9 * min(size_of(s, j) or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size_of(s, j))
+
+
+cdef bint pin_kinks(Solve* s) noexcept nogil:
+    """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
+    cdef Py_ssize_t j
+    for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
+        if s.system.unit[j] and s.here.g[j] and is_at_kink(s, j, kink_reach(s, j) + 4 * fabs(s.last_step[j])):
+            s.pinned[j] = s.constrained = True
+            leap(s)
+            return True
+    return False
+
+
+cdef bint release_pins(Solve* s) noexcept nogil:
+    """Free each pinned parameter whose kink no longer holds it. False if all hold."""
+    cdef Py_ssize_t j
+    cdef bint released = False
+    for j in range(s.d if s.constrained else 0):
+        if s.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
+            s.pinned[j], s.radius, released = False, 0, True
+    return released
 
 
 # The solve: a method's own approach, if it has one, then Newton or Gauss-Newton steps until a minimum is
@@ -2792,12 +2994,13 @@ cdef struct Progress:
     int slow                # Steps in a row that converged only linearly
     int patience            # How many of those call for the Hessian
     int polishing           # Steps in the Hessian that are left before the natural metric returns
+    int crawling            # Steps that gained far less than the undamped one promised
     int remedies            # Those tried since f last fell
 
 
 cdef void find_newton_step(Solve* s) noexcept nogil:
     cdef System* m = &s.system
-    cdef double forcing = 0.1, radius = s.radius if s.method.trusts and s.metric == NATURAL else INFINITY
+    cdef double forcing = 0.1, radius = s.radius if is_trusting(s) else INFINITY
     if m.matrix_free:
         if s.last_decrement:
             forcing = min(forcing, max(sqrt(sqrt(s.last_decrement / (s.first_value - s.here.f or 1))), 1e-4))
@@ -2828,7 +3031,7 @@ cdef void assess(Solve* s) noexcept nogil:
     hold_active(s)
     load_system(m, &s.here, s.metric, s.held)
     gauge(s, weighted_norm(m.scale, s.here.x, s.d))
-    if s.method.trusts and s.metric == NATURAL:
+    if is_trusting(s):
         update_weights(s)
     while again:
         find_newton_step(s)
@@ -2838,18 +3041,40 @@ cdef void assess(Solve* s) noexcept nogil:
                 s.held[j], m.unit[j], again = True, 0, True
 
 
+cdef inline bint may_be_rounding(Solve* s) noexcept nogil:
+    """Rounding excuses no large decrement where f can fall without limit, as when a variance collapses."""
+    if s.squares or not (s.likelihood or s.here.f < 0):
+        return True
+    return s.decrement <= 1e-4 * (1 if s.likelihood else s.here.magnitude)
+
+
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
-    # The last step is still to be taken, and will shrink the distance as the one before did.
-    cdef double contraction = min(max(s.decrement / s.last_decrement, 1e-4), 1) if s.last_decrement else 1
+    cdef Py_ssize_t j
+    cdef double wanted = s.tol * s.tol * s.reference
     if s.system.truncated:
         return False
-    return s.decrement * contraction <= s.tol * s.tol * s.reference or s.decrement <= s.floor
+    if s.decrement <= s.floor and may_be_rounding(s):
+        return True
+    if s.metric == HESSIAN and s.system.least < 1e-5 and not s.system.matrix_free:
+        return False  # Only on the very floor of a curved valley does the Hessian show whether it is level.
+    if s.decrement > DBL_EPSILON * s.reference and s.tol > 1e-7 and has_long_steps(s):
+        return False  # A loose tolerance must not hide a parameter that is running off.
+    if s.decrement <= wanted:
+        return True
+    # The last step is still to be taken, and will shrink the distance as the one before did. That saves a
+    # pass, where it is safe: on many rows, or if the step is tiny already.
+    if not (s.decrement <= 1e4 * wanted and s.decrement * s.decrement <= wanted * s.last_decrement):
+        return False
+    for j in range(s.d if s.pieces < 1e4 else 0):
+        if fabs(s.direction[j]) > 200 * s.tol * fabs(s.here.x[j]):
+            return False
+    return True
 
 
 cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
     """The test for a point from which no step leads lower."""
     cdef Py_ssize_t j
-    if s.system.truncated:
+    if s.system.truncated or not may_be_rounding(s):
         return False
     if s.decrement <= max(1e-12 * s.reference, 100 * s.floor, min(s.noise, 2e-5 * s.here.magnitude)):
         return True
@@ -2864,10 +3089,10 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(s.d):
         s.probe[j] = -s.here.x[j] if s.direction[j] / s.here.x[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude < 1e-6 * s.here.magnitude):
+    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude <= 1e-6 * s.here.magnitude):
         return False
     s.rate, s.decrease = 0, s.here.f - s.trial.f
-    return s.decrease > 0
+    return s.decrease >= 0
 
 
 cdef bint find_lower_point(Solve* s) noexcept nogil:
@@ -2877,7 +3102,7 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if s.method.trusts and s.metric == NATURAL:
+    if is_trusting(s):
         return trust_region_step(s)
     s.rate = 1
     return s.decrement > 0 and search_line(s, -s.decrement, 0.9)
@@ -2913,6 +3138,14 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
             use_metric(s, HESSIAN)
 
 
+cdef inline bint is_crawling(Solve* s, Progress* progress) noexcept nogil:
+    """True ever more rarely while steps gain next to nothing of what the model promises."""
+    if not 0 < s.decrease < 1e-4 * s.decrement:
+        return False
+    progress.crawling += 1
+    return progress.crawling >= 4 and progress.crawling & (progress.crawling - 1) == 0
+
+
 cdef void measure_noise(Solve* s) noexcept nogil:
     """Find f's rounding error from its fourth differences, since a formula may cancel digits unseen."""
     cdef double values[8]
@@ -2935,10 +3168,12 @@ cdef void measure_noise(Solve* s) noexcept nogil:
 
 cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
     """Try the next way out of a point from which no step led lower. Gives 0 while there is hope."""
-    progress.remedies += 1
     progress.idle = 0
+    if pin_kinks(s):
+        return 0
+    progress.remedies += 1
     s.radius = s.last_decrement = 0
-    clear(s.weight, s.d)
+    set_zero(s.weight, s.d)
     if progress.remedies == 1:
         s.careful = True
         measure_noise(s)
@@ -2959,7 +3194,7 @@ cdef void take_last_step(Solve* s) noexcept nogil:
         s.here.f -= 0.5 * s.decrement
         s.iterations += 1
         report(s)
-    elif evaluate_trial(s) and s.trial.f <= s.here.f:
+    elif evaluate_trial(s) and s.trial.f <= s.here.f + (s.noise if s.here.f else 0):
         move(s)
 
 
@@ -2969,7 +3204,7 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 
 
 cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0)
+    cdef Progress progress = Progress(0, 0, 4, 0, 0, 0)
     cdef double last_decrease, previous = INFINITY
     cdef bint stalled = False
     cdef int status
@@ -2979,13 +3214,11 @@ cdef int converge(Solve* s) noexcept nogil:
         previous = s.decrement
         stalled |= progress.idle > (1 if s.decrement <= s.noise else 5)
         if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
-            status = certify(s)
+            status = MOVED if release_pins(s) else certify(s)
             if status == CONVERGED:
                 take_last_step(s)
             if status != MOVED:
                 return status
-            if s.iterations >= s.max_iter:
-                return MAX_ITER
             stalled, previous = False, INFINITY
         elif stalled:
             if status := remedy_stall(s, &progress):
@@ -2993,6 +3226,8 @@ cdef int converge(Solve* s) noexcept nogil:
             stalled, previous = False, INFINITY
         elif s.iterations >= s.max_iter:
             return MAX_ITER
+        elif is_crawling(s, &progress) and pin_kinks(s):
+            progress.crawling = 0
         else:
             last_decrease = s.decrease
             stalled = not find_lower_point(s)
@@ -3001,22 +3236,21 @@ cdef int converge(Solve* s) noexcept nogil:
                 if s.decrease > 1e-6 * s.reference + 100 * s.noise:
                     progress.remedies = 0
                 move(s)
-                if follow_streaks(s):
+                if follow_streaks(s) or s.here.f < -1e250:
                     return DIVERGED
                 choose_metric(s, &progress, last_decrease)
     return s.evaluator.stop
 
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
-    """A solve that failed while parameters were growing without limit has diverged."""
+    """A solve that ended while parameters were growing without limit has diverged."""
     cdef Py_ssize_t j
-    cdef bint marked = False
-    for j in range(s.d):
-        marked |= s.marks[j] == RUNS_OFF
-    if marked or not (status == STALLED or status == DIVERGED or status == MAX_ITER or status == NO_EFFECT):
+    cdef double limit = 1e100 if status == CONVERGED else 1e30
+    cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
+    if status == UNSTABLE or memchr(s.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if (s.streak[j] >= LONG_STREAK and status == DIVERGED) or fabs(s.here.x[j]) > 1e30 * (fabs(s.start[j]) or 1):
+        if (faded and s.streak[j] >= LONG_STREAK) or fabs(s.here.x[j]) > limit * (fabs(s.start[j]) or 1):
             s.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
@@ -3029,7 +3263,7 @@ cdef bint begin(Solve* s, int name) noexcept nogil:
     s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
     for j in range(s.d):
         s.here.x[j], s.last_step[j], s.weight[j] = s.start[j], 0, 0
-        s.held[j] = s.streak[j] = s.marks[j] = 0
+        s.held[j] = s.pinned[j] = s.streak[j] = s.marks[j] = 0
         s.constrained |= s.fixed[j] != 0 or s.low[j] > -INFINITY or s.high[j] < INFINITY
     for j in range(s.evaluator.terms):
         s.pieces += s.evaluator.term[j].rows * s.evaluator.term[j].pieces
@@ -3337,15 +3571,15 @@ cdef inline bytes packed(const void* values, Py_ssize_t size):
 
 
 cdef inline double* carve(double** free_space, Py_ssize_t n) noexcept:
-    free_space[0] += padded(n)
-    return free_space[0] - padded(n)
+    free_space[0] += rounded_up(n)
+    return free_space[0] - rounded_up(n)
 
 
 cdef void place_point(Point* point, double** free_space, Py_ssize_t d, Py_ssize_t width) noexcept:
     point.x = carve(free_space, d)
-    point.sums = carve(free_space, SUMS_HEAD + padded(d) + d * width)
+    point.sums = carve(free_space, SUMS_HEAD + rounded_up(d) + d * width)
     point.g = point.sums + SUMS_HEAD
-    point.m = point.g + padded(d)
+    point.m = point.g + rounded_up(d)
 
 
 cdef inline bint keeps_metric(Solve* s) noexcept nogil:
@@ -3388,6 +3622,9 @@ cdef class Workspace(Passes):
         m.width, m.arms, m.grouped = plan.structure.width, plan.structure.arms, plan.structure.grouped
         m.order, m.lead = integers(plan.structure.order), integers(plan.structure.leads)
         self.divide_memory(m.width if s.stores_metric or has_metric(s.method_pass) else 0)
+        memset(s.amplitude, False, d)
+        for k in plan.amplitudes:
+            memset(s.amplitude + self.evaluator.offset[k], True, self.evaluator.offset[k + 1] - self.evaluator.offset[k])
 
     cdef int divide_memory(self, Py_ssize_t width) except -1:
         cdef Solve* s = &self.state
@@ -3399,12 +3636,13 @@ cdef class Workspace(Passes):
             &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product,
             <double**>&s.fixed,
         ]
-        if not reserve(&self.memory, 24 * padded(d) + 4 * padded(d * width) + padded(s.method.memory) + 32):
+        if not reserve(&self.memory, 24 * rounded_up(d) + 4 * rounded_up(d * width) + rounded_up(s.method.memory) + 32):
             raise MemoryError()
         cdef double* free_space = self.memory.data
         for k in range(18):
             vectors[k][0] = carve(&free_space, d)
-        s.held, s.streak, s.marks = s.fixed + d, s.fixed + 2 * d, s.fixed + 3 * d
+        s.held, s.streak, s.marks = s.fixed + d, s.fixed + 2 * d, s.fixed + 3 * d  # Bytes, in the last vector
+        s.amplitude, s.pinned = s.fixed + 4 * d, s.fixed + 5 * d
         place_point(&s.here, &free_space, d, width)
         place_point(&s.trial, &free_space, d, width)
         place_point(&s.spare, &free_space, d, width)
@@ -3462,23 +3700,26 @@ cdef class Workspace(Passes):
 
     def step(self, inputs, memory, double eta):
         """The status, the parameters and the method's memory after one bare step. NaN means no `eta`."""
-        cdef Solve* s = &self.state
-        cdef int status
         try:
             self.attach(inputs.data)
             self.take_parameters(inputs.parameters)
-            if memory is None:
-                clear(s.memory, s.method.memory)
-            else:
-                copy(s.memory, <double*>address_of(memory, 8 * s.method.memory), s.method.memory)
-            s.observed = False
-            self.arm(0, INFINITY)
-            with nogil:
-                status = run_step(s, eta)
-            self.raise_errors()
+            return self.run_step(memory, eta)
         finally:
             self.data = self.elsewhere = None
-        return status, view_of(s.here.x, s.d).copy(), view_of(s.memory, s.method.memory).copy()
+
+    cdef tuple run_step(self, memory, double eta):
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t size = s.method.memory
+        cdef int status
+        if memory is None:
+            set_zero(s.memory, size)
+        else:
+            copy(s.memory, <double*>address_of(memory, 8 * size), size)
+        self.set_limits(-1, -1, INFINITY, 0)
+        with nogil:
+            status = run_step(s, eta)
+        self.raise_errors()
+        return status, view_of(s.here.x, s.d).copy(), view_of(s.memory, size).copy() if size else None
 
 
 # The quick way in for small fits, where the Python gate would take longer than the solve. It accepts only
@@ -3653,24 +3894,40 @@ cdef class Shortcut(Workspace):
             e.term[t].rows = e.term[t].rows or 1
         return columns if found == self.columns else None
 
+    cdef list read(self, start, data, bounds, fixed):
+        """The columns, if all is plainly right."""
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t j
+        if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
+            return None
+        for j in range(s.d):
+            if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
+                return None
+        return self.read_data(data) if self.read_fixed(fixed) else None
+
     def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
         """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         if self.busy:
             return None
         self.busy = True
         try:
-            if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
-                return None
-            for j in range(s.d):
-                if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
-                    return None
-            if not self.read_fixed(fixed) or (columns := self.read_data(data)) is None:
+            if (columns := self.read(start, data, bounds, fixed)) is None:
                 return None
             # The three vectors lie side by side.
-            request = packed(s.start, 3 * 8 * padded(s.d)), packed(s.fixed, s.d)
+            request = packed(s.start, 3 * 8 * rounded_up(s.d)), packed(s.fixed, s.d)
             return self.run_solve(tol, max_iter, INFINITY, threads), columns, request
+        finally:
+            self.busy = False
+
+    def attempt_step(self, start, data, memory, double eta):
+        """What `step` gives, or None to ask the gate."""
+        if self.busy:
+            return None
+        self.busy = True
+        try:
+            columns = self.read(start, data, None, ())
+            return None if columns is None else self.run_step(memory, eta)
         finally:
             self.busy = False
 

@@ -23,6 +23,7 @@ MACHINERY = (
     "drivers/line_search.pxi",
     "drivers/trust_region.pxi",
     "drivers/certificate.pxi",
+    "drivers/kinks.pxi",
     "drivers/solve.pxi",
 )
 INTERFACE = ("support/passes.pxi", "support/workspace.pxi", "support/shortcut.pxi", "drivers/many.pxi")

@@ -89,7 +89,7 @@ class LoweredProblem:
                 for described, term, has_rows in zip(signature.terms, terms, self.has_rows, strict=True)
             ),
             groupings=structure.groupings(terms, [k for k, p in enumerate(signature.params) if p.rank == 1]),
-            linear=all(map(structure.is_linear, terms)),
+            linear=structure.linear(terms, len(signature.params)),
             jumps=structure.jumps(terms, len(signature.params)),
         )
 

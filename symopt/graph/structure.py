@@ -38,16 +38,24 @@ def cost(term: LoweredTerm, has_rows: bool) -> int:
     return int(total)
 
 
-def is_linear(term: LoweredTerm) -> bool:
-    """Whether the outputs are linear in the parameters."""
-    moving: set[Node] = set()
-    for node in reachable(term.slots):
-        count = sum(arg in moving for arg in node.args)
-        if count > _MOST_MOVING_OPERANDS.get(node.op, 0):
-            return False
-        if count or (node.op in READS and node.active):
-            moving.add(node)
-    return True
+def linear(terms: Sequence[LoweredTerm], count: int) -> tuple[int, ...]:
+    """A set of parameters in which the outputs are jointly linear while the others are held."""
+    clashes: set[tuple[int, int]] = set()  # Sets of parameters, as bit masks, that must not both move
+    for term in terms:
+        masks: dict[Node, int] = {}
+        for node in reachable(term.slots):
+            masks[node] = 1 << variable_of(node) if node.op in READS and node.active else 0
+            for arg in node.args:
+                most = _MOST_MOVING_OPERANDS.get(node.op, 0)
+                if most < 2:
+                    clashes.add((masks[arg], masks[node] if most else masks[arg]))
+                masks[node] |= masks[arg]
+    chosen = 0
+    for k in range(count):
+        wider = chosen | 1 << k
+        if not any(first & wider and second & wider for first, second in clashes):
+            chosen = wider
+    return tuple(k for k in range(count) if chosen >> k & 1)
 
 
 def groupings(terms: Sequence[LoweredTerm], tables: Sequence[int]) -> tuple[tuple[int, ...], ...]:

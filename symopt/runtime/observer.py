@@ -24,7 +24,8 @@ class State:
     """f at x, for a callback."""
     memory: Any = field(default=None, repr=False)
     """What the method carries from one step to the next."""
-    method: str | None = None
+    method: Any = field(default=None, repr=False)
+    """Whose memory that is."""
 
     @property
     def params(self) -> ByName:

@@ -36,7 +36,7 @@ class Outcome:
 
     @property
     def message(self) -> str:
-        blamed = np.flatnonzero(self._marks == (RUNS_OFF if self.status == "diverged" else WITHOUT_EFFECT))
+        blamed = np.flatnonzero(self._marks == (WITHOUT_EFFECT if self.status == "no_effect" else RUNS_OFF))
         names = listed(map(self.inputs.parameters.layout.label, blamed[:8]), 8, blamed.size)
         return MESSAGES[self.status].format(
             names=names or "the parameters", iterations=self.iterations, gain=self._answer.decrement / 2

@@ -47,6 +47,8 @@ class Plan:
     squares: bool
     likelihood: bool
     linear: bool
+    amplitudes: tuple[int, ...]
+    """The parameters that enter the predictions linearly."""
     has_whitened: bool
     has_diagonal: bool
     max_iter: int
@@ -111,7 +113,8 @@ def make_plan(kernels: Kernels, recipe: Recipe, layout: Layout) -> Plan:
         predicts=predicts,
         squares=squares,
         likelihood=any(term.noise in ("expected", "observed") for term in signature.terms),
-        linear=squares and signature.linear,
+        linear=squares and len(signature.linear) == len(signature.params),
+        amplitudes=signature.linear if predicts else (),
         has_whitened=predicts and kernels.offers("whitened"),
         has_diagonal=predicts and not stores and kernels.offers("natural_diagonal"),
         max_iter=2000 if second_order else max(100_000 if recipe.name == "gd" else 20_000, 20 * size),

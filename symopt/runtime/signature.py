@@ -125,8 +125,8 @@ class Signature:
     """Parameters that enter only through a jump, so that no gradient can move them."""
     layers: tuple[tuple[int, int | None], ...] = ()
     """Each matrix parameter, and the vector parameter that is added to its product, if any."""
-    linear: bool = False
-    """Whether all the outputs are linear in the parameters."""
+    linear: tuple[int, ...] = ()
+    """Parameters in which all the outputs are jointly linear, while the others are held."""
     plain: bool = False
     """Whether the variables' `low`, `high` and `integer` are all the checks that values need."""
 

@@ -186,8 +186,7 @@ class CompiledSolver:
         ):
             observer = Observer(layout, callback, trace, bar) if callback or trace or progress else None
             answer = workspace.solve(inputs, *limits, observer)
-        if self._shortcut is None:
-            self._open_shortcut(plan)
+        self._open_shortcut(plan)
         return self._conclude(
             Outcome(answer, plan.recipe.name, inputs, observer and observer.trace()), strict
         )
@@ -198,21 +197,26 @@ class CompiledSolver:
         A given `eta` is used as it is. None means the method's own rate or line search, or else 1.
         """
         rate, earlier = check_eta(eta), state if isinstance(state, State) else None
+        if self._shortcut:
+            plan = self._shortcut_plan
+            if not earlier or earlier.layout == plan.layout:
+                start = earlier.x if earlier else state
+                stepped = self._shortcut.attempt_step(start, data, _memory(earlier, plan), rate)
+                if stepped and stepped[0] != NOT_FINITE:
+                    return _next_state(earlier, plan, *stepped[1:])
         inputs = check_inputs(self.signature, earlier.params if earlier else state, data)
         if self.stochastic:
             self._require_slopes(inputs)
             return take_step(self, self.stochastic, inputs, earlier, rate)
-        layout = inputs.parameters.layout
-        plan = self.plan(layout)
+        plan = self.plan(inputs.parameters.layout)
         self._require_applicable(plan, inputs)
         self.kernels.prepare(plan.step_passes)
-        method = repr(plan.recipe)
-        with self._workspace(layout) as workspace:
-            memory = earlier.memory if earlier and earlier.method == method else None
-            status, x, memory = workspace.step(inputs, memory, rate)
+        with self._workspace(plan.layout) as workspace:
+            status, x, memory = workspace.step(inputs, _memory(earlier, plan), rate)
         if status == NOT_FINITE:
             raise DataError(self.explain_non_finite(inputs))
-        return State(x, layout, earlier.iteration + 1 if earlier else 1, memory=memory, method=method)
+        self._open_shortcut(plan)
+        return _next_state(earlier, plan, x, memory)
 
     def examine(self, inputs: Inputs, tol: float, threads: int) -> Outcome:
         """A solve of no iterations, which tells whether the start is a minimum."""
@@ -290,6 +294,8 @@ class CompiledSolver:
             require_enough_terms(plan.recipe, terms, int((~given.fixed).sum()))
 
     def _open_shortcut(self, plan: Plan) -> None:
+        if self._shortcut is not None:
+            return
         signature = self.signature
         scalars = not any(v.shape or v.rank or v.is_complex for v in signature.params + signature.data)
         checked_elsewhere = (
@@ -313,6 +319,15 @@ class CompiledSolver:
         if strict and not outcome.converged and outcome.status != "finished":
             raise ConvergenceError(f"{outcome.method} did not converge. {outcome.message}", result)
         return result
+
+
+def _memory(earlier: State | None, plan: Plan) -> Any:
+    """Another method's memory means nothing to this one."""
+    return earlier.memory if earlier and earlier.method == plan.recipe else None
+
+
+def _next_state(earlier: State | None, plan: Plan, x: np.ndarray, memory: Any) -> State:
+    return State(x, plan.layout, earlier.iteration + 1 if earlier else 1, None, memory, plan.recipe)
 
 
 def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:

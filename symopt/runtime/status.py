@@ -21,7 +21,12 @@ MESSAGES = {
         "f does not respond to {names} here, so they were not fitted. Start where they have an effect, "
         "or fix them."
     ),
+    "edge": (
+        "f is still falling at the edge of the model's domain, such as a mean of zero, which {names} "
+        "reached. Give bounds there, or a model that cannot leave the domain."
+    ),
     "saddle": "This is a saddle point: the Hessian is indefinite. Try another start.",
+    "too_small": "The residuals are too small to be squared in double precision. Use other units.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",
     "not_finite": "f or its derivatives are not finite at the start.",
     "invalid_start": "The start is not finite, or is outside its bounds.",

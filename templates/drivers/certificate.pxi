@@ -21,7 +21,9 @@ cdef double rise_along(Solve* s, double length, const double* v) noexcept nogil:
 cdef int leap(Solve* s) noexcept nogil:
     """Go to a trial that no model of f predicted."""
     s.last_decrement = s.radius = 0
-    clear(s.last_step, s.d)
+    set_zero(s.last_step, s.d)
+    if s.iterations >= s.max_iter:
+        return MAX_ITER
     move(s)
     return MOVED
 
@@ -30,8 +32,10 @@ cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcep
     """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
     cdef int side, flat = 0
     cdef double rise
+    s.highest_rise = 0
     for side in range(2):
         rise = rise_along(s, length, v)
+        s.highest_rise = max(s.highest_rise, rise)
         if rise < -level:
             return LOWER
         # A bound that is reached at once says nothing of what lies beyond.
@@ -49,8 +53,8 @@ cdef void mark_along(Solve* s, const double* v, Mark mark) noexcept nogil:
             s.marks[j] = mark
 
 
-cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
-    """Look far along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
+cdef int probe(Solve* s, double* v, bint curved, Mark if_flat) noexcept nogil:
+    """Look along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
 
     Where f is flat on one side and rises on the other, it has only been approaching a limit.
     """
@@ -69,20 +73,20 @@ cdef int probe(Solve* s, double* v, bint curved) noexcept nogil:
     if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
         predicted = -model_decrease(&s.system, v) - inner(s.here.g, v, s.d)
         length = sqrt(1e4 * level / predicted)
-        if 1 < length < INFINITY and (shape == FLAT or length < 1e4):
+        if 1 < length < INFINITY and s.highest_rise <= 10 * predicted + level:
             shape = shape_along(s, v, length, 1e2 * level)
     if shape == LOWER:
         return leap(s)
     if shape == SLOPE:
         mark_along(s, v, RUNS_OFF)
         return DIVERGED
-    if shape == FLAT and curved:
-        mark_along(s, v, UNDETERMINED)
-    return 0
+    if shape == FLAT and if_flat != UNMARKED:
+        mark_along(s, v, if_flat)
+    return NO_EFFECT if shape == FLAT and if_flat == WITHOUT_EFFECT else 0
 
 
-cdef int check_steps(Solve* s) noexcept nogil:
-    """A small decrement is not enough: each parameter's step must be small too, or be dying away."""
+cdef bint has_long_steps(Solve* s) noexcept nogil:
+    """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
     cdef Py_ssize_t j
     cdef double step, small = max(s.tol, 1e-6)
     cdef bint suspect = False
@@ -91,7 +95,7 @@ cdef int check_steps(Solve* s) noexcept nogil:
         s.probe[j] = 0
         if step > small * size_of(s, j) and step > 0.1 * fabs(s.last_step[j]):
             s.probe[j], suspect = s.direction[j], True
-    return probe(s, s.probe, True) if suspect else 0
+    return suspect
 
 
 cdef int check_faint(Solve* s) noexcept nogil:
@@ -100,18 +104,35 @@ cdef int check_faint(Solve* s) noexcept nogil:
     cdef double faint = 1e-10 * s.reference
     cdef bint suspect
     cdef int verdict = 0
+    cdef Mark if_flat = WITHOUT_EFFECT
     if not s.squares and s.here.magnitude < 1e-10 * (s.first_value - s.here.f):
-        faint = INFINITY  # f itself has faded away.
+        faint, if_flat = INFINITY, UNMARKED  # f itself has faded away.
     for turn in range(2):  # Along the way that was travelled, then away from zero
         suspect = False
         for j in range(s.d):
             s.probe[j] = 0
             if s.system.unit[j] and not s.marks[j] and (s.system.scale[j] * size_of(s, j)) ** 2 < faint:
                 s.probe[j], suspect = s.here.x[j] - (0 if turn else s.start[j]), True
-        verdict = probe(s, s.probe, True) if suspect else 0
+        verdict = probe(s, s.probe, True, if_flat) if suspect else 0
         if verdict or not suspect:
             break
     return verdict
+
+
+cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
+    """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
+    cdef Py_ssize_t j
+    cdef bint known = False
+    cdef double length
+    for j in range(s.d):
+        s.probe[j] = s.here.x[j] if s.marks[j] else 0
+        if s.marks[j]:
+            if fabs(s.here.x[j]) < 1e4 * fabs(s.start[j]):
+                return False
+            known |= s.start[j] != 0 or s.streak[j] >= LONG_STREAK
+    length = weighted_norm(s.system.scale, s.probe, s.d)
+    null_part(&s.system, s.probe)
+    return known and weighted_norm(s.system.scale, s.probe, s.d) > 0.9 * length
 
 
 cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
@@ -127,10 +148,10 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
     mark_along(s, s.probe, UNDETERMINED)
     if exact:
         return 0
-    for j in range(s.d):
-        if s.marks[j] and s.streak[j] >= LONG_STREAK and fabs(s.here.x[j]) > 1e6 * fabs(s.start[j]):
-            s.marks[j] = RUNS_OFF
-            return DIVERGED
+    if has_grown_into_null_space(s):
+        for j in range(s.d):
+            s.marks[j] = RUNS_OFF if s.marks[j] else UNMARKED
+        return DIVERGED
     for turn in range(2):
         for j in range(s.d):
             s.probe[j] = s.here.x[j] - (0 if turn else s.start[j])
@@ -138,7 +159,7 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
         for j in range(s.d):
             if not s.marks[j]:
                 s.probe[j] = 0
-        if verdict := probe(s, s.probe, False):
+        if verdict := probe(s, s.probe, False, UNMARKED):
             return verdict
     return 0
 
@@ -166,7 +187,7 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
     cdef const Py_ssize_t* offset = s.evaluator.offset
     cdef Py_ssize_t j, k, alive
     cdef bint found = False
-    clear(s.probe, s.d)
+    set_zero(s.probe, s.d)
     for k in range(s.evaluator.variables):
         alive = 0
         for j in range(offset[k], offset[k + 1]):
@@ -196,11 +217,36 @@ cdef int check_dead(Solve* s, bint exact) noexcept nogil:
                 s.marks[j] = UNDETERMINED
                 continue
             # It may sit where its effect is of higher order, as x does in x⁴ at zero.
-            clear(s.probe, s.d)
+            set_zero(s.probe, s.d)
             s.probe[j] = 0.5 * (size_of(s, j) or 1)
-            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL:
+            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL or shape_along(s, s.probe, 1e-3, s.noise) == LOWER:
                 s.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
     return verdict
+
+
+cdef int check_edge(Solve* s) noexcept nogil:
+    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
+    cdef Py_ssize_t j, place
+    cdef bint suspect = False
+    cdef double predicted
+    if s.squares or not s.likelihood or s.iterations == 0 or s.here.name != NATURAL:
+        return 0
+    if first_bound(s, s.direction) < 100:  # The edge is a bound, which the last step will reach.
+        set_multiple(s.direction, max(first_bound(s, s.direction), 1), s.direction, s.d)
+        return 0
+    for j in range(s.d):
+        place, s.probe[j] = j * s.system.width + s.evaluator.slot[j], 0
+        if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
+            s.here.m[place] > 1.2 * s.trial.m[place] or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
+        ):
+            s.probe[j], suspect = copysign(0.1 * s.system.unit[j], s.here.g[j]), True
+    if not suspect:
+        return 0
+    predicted = -model_decrease(&s.system, s.probe)
+    if not (predicted > 1e3 * s.noise and rise_along(s, 1, s.probe) < 0.05 * predicted and not s.clipped):
+        return 0
+    mark_along(s, s.probe, RUNS_OFF)
+    return EDGE
 
 
 cdef bint may_be_saddle(Solve* s) noexcept nogil:
@@ -261,6 +307,7 @@ cdef int check_curvature(Solve* s) noexcept nogil:
 cdef int check_hessian(Solve* s) noexcept nogil:
     """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
     cdef int verdict
+    cdef bint rooted = s.system.rooted
     copy(s.spare.x, s.here.x, s.d)
     if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
         return 0
@@ -271,7 +318,17 @@ cdef int check_hessian(Solve* s) noexcept nogil:
     verdict = check_curvature(s)
     if verdict != MOVED:
         load_system(&s.system, &s.here, s.metric, s.held)
+        s.system.rooted = rooted
     return verdict
+
+
+cdef bint has_underflowed(Solve* s) noexcept nogil:
+    """Whether the model's values are so small, yet not zero, that f cannot show a misfit."""
+    cdef Py_ssize_t j
+    for j in range(s.d if s.squares and s.here.magnitude < DBL_MIN else 0):
+        if 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
+            return True
+    return False
 
 
 cdef int certify(Solve* s) noexcept nogil:
@@ -280,9 +337,14 @@ cdef int certify(Solve* s) noexcept nogil:
     cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
     cdef int verdict
     memset(s.marks, UNMARKED, s.d)
-    verdict = check_null_space(s, exact)
+    if has_underflowed(s):
+        return TOO_SMALL
+    verdict = check_edge(s) or check_null_space(s, exact)
     if not exact:
-        verdict = verdict or check_steps(s) or check_faint(s)
         if verdict == 0 and (s.metric == HESSIAN or suspect):
             verdict = check_hessian(s) if suspect else check_curvature(s)
+        if verdict == 0 or verdict == SADDLE:  # A plateau is the better explanation of a saddle with no way out.
+            verdict = check_faint(s) or verdict
+        if verdict == 0 and has_long_steps(s):
+            verdict = probe(s, s.probe, True, UNDETERMINED)
     return verdict or check_dead(s, exact) or CONVERGED

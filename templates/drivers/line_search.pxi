@@ -133,10 +133,11 @@ cdef double aim(Solve* s) noexcept nogil:
 cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
     cdef double slope, negligible
+    cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
     while s.iterations < s.max_iter:
         gauge(s, 0)
-        negligible = s.tol * s.tol * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
+        negligible = share * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
         slope = aim(s)
         if isfinite(s.method.fixed_rate):
             if not place_trial(s, s.method.fixed_rate, s.direction):

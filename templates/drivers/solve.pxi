@@ -6,12 +6,13 @@ cdef struct Progress:
     int slow                # Steps in a row that converged only linearly
     int patience            # How many of those call for the Hessian
     int polishing           # Steps in the Hessian that are left before the natural metric returns
+    int crawling            # Steps that gained far less than the undamped one promised
     int remedies            # Those tried since f last fell
 
 
 cdef void find_newton_step(Solve* s) noexcept nogil:
     cdef System* m = &s.system
-    cdef double forcing = 0.1, radius = s.radius if s.method.trusts and s.metric == NATURAL else INFINITY
+    cdef double forcing = 0.1, radius = s.radius if is_trusting(s) else INFINITY
     if m.matrix_free:
         if s.last_decrement:
             forcing = min(forcing, max(sqrt(sqrt(s.last_decrement / (s.first_value - s.here.f or 1))), 1e-4))
@@ -42,7 +43,7 @@ cdef void assess(Solve* s) noexcept nogil:
     hold_active(s)
     load_system(m, &s.here, s.metric, s.held)
     gauge(s, weighted_norm(m.scale, s.here.x, s.d))
-    if s.method.trusts and s.metric == NATURAL:
+    if is_trusting(s):
         update_weights(s)
     while again:
         find_newton_step(s)
@@ -52,18 +53,40 @@ cdef void assess(Solve* s) noexcept nogil:
                 s.held[j], m.unit[j], again = True, 0, True
 
 
+cdef inline bint may_be_rounding(Solve* s) noexcept nogil:
+    """Rounding excuses no large decrement where f can fall without limit, as when a variance collapses."""
+    if s.squares or not (s.likelihood or s.here.f < 0):
+        return True
+    return s.decrement <= 1e-4 * (1 if s.likelihood else s.here.magnitude)
+
+
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
-    # The last step is still to be taken, and will shrink the distance as the one before did.
-    cdef double contraction = min(max(s.decrement / s.last_decrement, 1e-4), 1) if s.last_decrement else 1
+    cdef Py_ssize_t j
+    cdef double wanted = s.tol * s.tol * s.reference
     if s.system.truncated:
         return False
-    return s.decrement * contraction <= s.tol * s.tol * s.reference or s.decrement <= s.floor
+    if s.decrement <= s.floor and may_be_rounding(s):
+        return True
+    if s.metric == HESSIAN and s.system.least < 1e-5 and not s.system.matrix_free:
+        return False  # Only on the very floor of a curved valley does the Hessian show whether it is level.
+    if s.decrement > DBL_EPSILON * s.reference and s.tol > 1e-7 and has_long_steps(s):
+        return False  # A loose tolerance must not hide a parameter that is running off.
+    if s.decrement <= wanted:
+        return True
+    # The last step is still to be taken, and will shrink the distance as the one before did. That saves a
+    # pass, where it is safe: on many rows, or if the step is tiny already.
+    if not (s.decrement <= 1e4 * wanted and s.decrement * s.decrement <= wanted * s.last_decrement):
+        return False
+    for j in range(s.d if s.pieces < 1e4 else 0):
+        if fabs(s.direction[j]) > 200 * s.tol * fabs(s.here.x[j]):
+            return False
+    return True
 
 
 cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
     """The test for a point from which no step leads lower."""
     cdef Py_ssize_t j
-    if s.system.truncated:
+    if s.system.truncated or not may_be_rounding(s):
         return False
     if s.decrement <= max(1e-12 * s.reference, 100 * s.floor, min(s.noise, 2e-5 * s.here.magnitude)):
         return True
@@ -78,10 +101,10 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(s.d):
         s.probe[j] = -s.here.x[j] if s.direction[j] / s.here.x[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude < 1e-6 * s.here.magnitude):
+    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude <= 1e-6 * s.here.magnitude):
         return False
     s.rate, s.decrease = 0, s.here.f - s.trial.f
-    return s.decrease > 0
+    return s.decrease >= 0
 
 
 cdef bint find_lower_point(Solve* s) noexcept nogil:
@@ -91,7 +114,7 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if s.method.trusts and s.metric == NATURAL:
+    if is_trusting(s):
         return trust_region_step(s)
     s.rate = 1
     return s.decrement > 0 and search_line(s, -s.decrement, 0.9)
@@ -127,6 +150,14 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
             use_metric(s, HESSIAN)
 
 
+cdef inline bint is_crawling(Solve* s, Progress* progress) noexcept nogil:
+    """True ever more rarely while steps gain next to nothing of what the model promises."""
+    if not 0 < s.decrease < 1e-4 * s.decrement:
+        return False
+    progress.crawling += 1
+    return progress.crawling >= 4 and progress.crawling & (progress.crawling - 1) == 0
+
+
 cdef void measure_noise(Solve* s) noexcept nogil:
     """Find f's rounding error from its fourth differences, since a formula may cancel digits unseen."""
     cdef double values[8]
@@ -149,10 +180,12 @@ cdef void measure_noise(Solve* s) noexcept nogil:
 
 cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
     """Try the next way out of a point from which no step led lower. Gives 0 while there is hope."""
-    progress.remedies += 1
     progress.idle = 0
+    if pin_kinks(s):
+        return 0
+    progress.remedies += 1
     s.radius = s.last_decrement = 0
-    clear(s.weight, s.d)
+    set_zero(s.weight, s.d)
     if progress.remedies == 1:
         s.careful = True
         measure_noise(s)
@@ -173,7 +206,7 @@ cdef void take_last_step(Solve* s) noexcept nogil:
         s.here.f -= 0.5 * s.decrement
         s.iterations += 1
         report(s)
-    elif evaluate_trial(s) and s.trial.f <= s.here.f:
+    elif evaluate_trial(s) and s.trial.f <= s.here.f + (s.noise if s.here.f else 0):
         move(s)
 
 
@@ -183,7 +216,7 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 
 
 cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0)
+    cdef Progress progress = Progress(0, 0, 4, 0, 0, 0)
     cdef double last_decrease, previous = INFINITY
     cdef bint stalled = False
     cdef int status
@@ -193,13 +226,11 @@ cdef int converge(Solve* s) noexcept nogil:
         previous = s.decrement
         stalled |= progress.idle > (1 if s.decrement <= s.noise else 5)
         if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
-            status = certify(s)
+            status = MOVED if release_pins(s) else certify(s)
             if status == CONVERGED:
                 take_last_step(s)
             if status != MOVED:
                 return status
-            if s.iterations >= s.max_iter:
-                return MAX_ITER
             stalled, previous = False, INFINITY
         elif stalled:
             if status := remedy_stall(s, &progress):
@@ -207,6 +238,8 @@ cdef int converge(Solve* s) noexcept nogil:
             stalled, previous = False, INFINITY
         elif s.iterations >= s.max_iter:
             return MAX_ITER
+        elif is_crawling(s, &progress) and pin_kinks(s):
+            progress.crawling = 0
         else:
             last_decrease = s.decrease
             stalled = not find_lower_point(s)
@@ -215,22 +248,21 @@ cdef int converge(Solve* s) noexcept nogil:
                 if s.decrease > 1e-6 * s.reference + 100 * s.noise:
                     progress.remedies = 0
                 move(s)
-                if follow_streaks(s):
+                if follow_streaks(s) or s.here.f < -1e250:
                     return DIVERGED
                 choose_metric(s, &progress, last_decrease)
     return s.evaluator.stop
 
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
-    """A solve that failed while parameters were growing without limit has diverged."""
+    """A solve that ended while parameters were growing without limit has diverged."""
     cdef Py_ssize_t j
-    cdef bint marked = False
-    for j in range(s.d):
-        marked |= s.marks[j] == RUNS_OFF
-    if marked or not (status == STALLED or status == DIVERGED or status == MAX_ITER or status == NO_EFFECT):
+    cdef double limit = 1e100 if status == CONVERGED else 1e30
+    cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
+    if status == UNSTABLE or memchr(s.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if (s.streak[j] >= LONG_STREAK and status == DIVERGED) or fabs(s.here.x[j]) > 1e30 * (fabs(s.start[j]) or 1):
+        if (faded and s.streak[j] >= LONG_STREAK) or fabs(s.here.x[j]) > limit * (fabs(s.start[j]) or 1):
             s.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
@@ -243,7 +275,7 @@ cdef bint begin(Solve* s, int name) noexcept nogil:
     s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
     for j in range(s.d):
         s.here.x[j], s.last_step[j], s.weight[j] = s.start[j], 0, 0
-        s.held[j] = s.streak[j] = s.marks[j] = 0
+        s.held[j] = s.pinned[j] = s.streak[j] = s.marks[j] = 0
         s.constrained |= s.fixed[j] != 0 or s.low[j] > -INFINITY or s.high[j] < INFINITY
     for j in range(s.evaluator.terms):
         s.pieces += s.evaluator.term[j].rows * s.evaluator.term[j].pieces

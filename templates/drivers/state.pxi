@@ -37,6 +37,7 @@ cdef struct Solve:
     bint squares            # Whether f is a sum of squares
     bint likelihood         # Whether f has the units of a log-likelihood
     bint linear             # Whether f is quadratic
+    char* amplitude         # Whether each parameter enters the predictions linearly
 
     # The request
     double* start
@@ -56,6 +57,7 @@ cdef struct Solve:
     Py_ssize_t iterations
     int metric
     char* held
+    char* pinned            # Whether each parameter is held at a kink
     double* gradient        # With zeros for what is held
     double* direction
     double rate
@@ -75,6 +77,7 @@ cdef struct Solve:
     char* streak            # For each parameter, the steps in a row that went one way without shrinking
     char* marks
     double* probe
+    double highest_rise     # Of f, at the ends of the last probe
 
     # The trust region
     double* weight
@@ -96,7 +99,7 @@ cdef void hold_active(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     if s.constrained:
         for j in range(s.d):
-            s.held[j] = s.fixed[j] != 0 or leaves_bounds(s, j, -s.here.g[j])
+            s.held[j] = (s.fixed[j] | s.pinned[j]) != 0 or leaves_bounds(s, j, -s.here.g[j])
 
 
 cdef bint place_trial(Solve* s, double length, const double* direction) noexcept nogil:
@@ -143,7 +146,7 @@ cdef double trial_decrease(Solve* s) noexcept nogil:
     if fabs(decrease) > blur:
         return decrease
     by_slopes = -0.5 * (inner(s.here.g, s.step, s.d) + inner(s.trial.g, s.step, s.d))
-    return by_slopes if fabs(by_slopes) <= 2 * blur else decrease
+    return by_slopes if fabs(by_slopes) <= 2 * blur or decrease == 0 else decrease
 
 
 cdef inline void report(Solve* s) noexcept nogil:
@@ -187,7 +190,11 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     cdef System* m = &s.system
     cdef Py_ssize_t j
     cdef double forcing = 1e-12 if m.signed else 0.1
-    load_system(m, &s.here, metric, s.held)
+    # Estimating the scales takes passes, and they need not be exact.
+    if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
+        load_system(m, &s.here, metric, s.held)
+    else:
+        hold(m)
     for j in range(s.d):
         s.weight[j] = 1 if unscaled else m.scale[j]
     if m.matrix_free:

@@ -4,6 +4,10 @@ cdef enum:
     STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
 
+cdef inline bint is_trusting(Solve* s) noexcept nogil:
+    return s.method.trusts and s.metric == s.first_metric
+
+
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     cdef Py_ssize_t j
@@ -13,6 +17,8 @@ cdef void update_weights(Solve* s) noexcept nogil:
         for j in range(s.d):
             s.probe[j] = s.here.x[j] if s.system.unit[j] else 0
         s.radius = weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1
+        if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
+            s.radius *= 0.3
         if s.linear:
             s.radius = INFINITY
 
@@ -77,7 +83,7 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     cdef double radius = s.radius, damping = s.damping
     cdef bint lower
     s.spare, s.here, s.trial = s.here, s.trial, s.spare
-    load_system(&s.system, &s.here, NATURAL, s.held)
+    load_system(&s.system, &s.here, s.metric, s.held)
     s.radius, s.damping = 0.15 * length, 4 * damping
     damp(s, s.probe)
     s.radius, s.damping = radius, damping
@@ -88,7 +94,49 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     copy(s.step, s.trial.x, s.d)
     add_multiple(s.step, -1, s.here.x, s.d)
     s.decrease = trial_decrease(s)
-    load_system(&s.system, &s.here, NATURAL, s.held)
+    load_system(&s.system, &s.here, s.metric, s.held)
+
+
+cdef bint try_bold_step(Solve* s, const double* step, double decrement, double least_ratio) noexcept nogil:
+    """Take a step from beyond the radius if f falls about as predicted, and find the radius afresh there."""
+    if not (place_trial(s, 1, step) and not s.clipped and evaluate_trial(s)):
+        return False
+    s.decrease = trial_decrease(s)
+    if not least_ratio < s.decrease / (0.5 * decrement) < 1 / least_ratio:
+        return False
+    s.rate = s.radius = 0
+    set_zero(s.weight, s.d)
+    return True
+
+
+cdef bint fit_amplitudes(Solve* s) noexcept nogil:
+    """Step only in the parameters that enter linearly, if they are far too small and that is most of the misfit.
+
+    While they are, so are the other parameters' derivatives, and so is the radius.
+    """
+    cdef System* m = &s.system
+    cdef Py_ssize_t j, amplitudes = 0
+    cdef double decrement
+    for j in range(s.d):
+        amplitudes += s.amplitude[j]
+    if amplitudes == 0 or amplitudes == s.d or m.matrix_free:
+        return False
+    for j in range(s.d):
+        m.unit[j] *= s.amplitude[j]
+    factorise(m, 0, NULL)
+    decrement = descend(m, s.probe)
+    if decrement > 0.8 * s.decrement and m.least > 0.01 and weighted_norm(s.weight, s.probe, s.d) > s.radius:
+        if try_bold_step(s, s.probe, decrement, 0.2):
+            return True
+    load_system(m, &s.here, s.metric, s.held)
+    return False
+
+
+cdef bint leave_start(Solve* s) noexcept nogil:
+    """The first radius is a guess, so a longer step may be worth a try."""
+    if s.metric == NATURAL:
+        return fit_amplitudes(s)
+    return s.system.least > -s.system.cutoff and try_bold_step(s, s.direction, s.decrement, 0.7)
 
 
 cdef bint trust_region_step(Solve* s) noexcept nogil:
@@ -96,6 +144,8 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     cdef double whole = weighted_norm(s.weight, s.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
     cdef int attempt
+    if s.iterations == 0 and whole > 1.1 * s.radius and leave_start(s):
+        return True
     for attempt in range(200):
         damped = not whole <= 1.1 * s.radius
         if not damped and is_plain_newton(s):

@@ -21,7 +21,7 @@ cdef void bfgs_remember(Solve* s) noexcept nogil:
     if not curvature > 0:
         return
     if s.memory[0] == 0:
-        clear(b, d * d)
+        set_zero(b, d * d)
         along = curvature / inner(y, y, d)
         for i in range(d):
             b[i * d + i] = along

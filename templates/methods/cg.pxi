@@ -11,8 +11,8 @@ cdef double cg_beta(Solve* s, const double* before, const double* last) noexcept
     cdef const double* g = s.gradient
     cdef double* y = s.probe
     cdef double along, squared = inner(g, g, d)
-    if s.options[0] == FLETCHER_REEVES:  # It jams without Powell's restart, when gradients stay alike.
-        return squared / inner(before, before, d) if fabs(inner(g, before, d)) < 0.2 * squared else 0
+    if s.options[0] == FLETCHER_REEVES:  # It alone does not restart by itself when it jams.
+        return squared / inner(before, before, d) if <Py_ssize_t>s.memory[0] % (2 * d) else 0
     copy(y, g, d)
     add_multiple(y, -1, before, d)
     if s.options[0] == POLAK_RIBIERE:

@@ -5,4 +5,4 @@ cdef void newton_step(Solve* s) noexcept nogil:
 
 
 cdef void define_newton(Method* method, const double* options, Py_ssize_t d) noexcept nogil:
-    method.textbook = newton_step
+    method.textbook, method.trusts = newton_step, True

@@ -29,8 +29,8 @@ cdef double descend_iteratively(
     cdef double* residual = m.residual
     cdef double* p = m.conjugate
     cdef double size, first = 0, previous = INFINITY, curvature, length, limit, decrement = 0, forcing
-    clear(step, d)
-    clear(p, d)
+    set_zero(step, d)
+    set_zero(p, d)
     set_multiple(residual, -1, g, d)
     m.least, m.truncated = INFINITY, False
     for iteration in range(accuracy.products):

@@ -78,7 +78,7 @@ cdef inline bint has_metric(int name) noexcept nogil:
 cdef inline Py_ssize_t result_size(Evaluator* e, int name) noexcept nogil:
     """The doubles that a pass sums. "whitened" gives the triangular factor of its rows."""
     if name <= CUSTOM:
-        return SUMS_HEAD + (name != VALUE) * padded(e.d) + has_metric(name) * e.d * e.width
+        return SUMS_HEAD + (name != VALUE) * rounded_up(e.d) + has_metric(name) * e.d * e.width
     if name == WHITENED:
         return (e.d + 1) * (e.d + 1)
     return 0 if name == RESIDUALS or name == JACOBIAN else e.d
@@ -130,7 +130,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
     call.x, call.v, call.offset, call.extent = sweep.x, sweep.v, e.offset, e.extent
     call.column, call.stride, call.slot, call.width = sweep.term.column, sweep.term.stride, e.slot, e.width
     call.start, call.stop, call.products = start, stop, NULL
-    call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + padded(e.d), out
+    call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + rounded_up(e.d), out
     call.row_step, call.column_step = e.d if sweep.name == JACOBIAN else 1, 1
     if sweep.name != WHITENED:
         if sweep.size == 0:
@@ -138,7 +138,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
         call_kernel(sweep, &call, &scratch.work)
         return
     tile_rows = max(TILE_ROWS // per_row, 1)
-    call.column_step = padded(tile_rows * per_row) + 8
+    call.column_step = rounded_up(tile_rows * per_row) + 8
     if not reserve(&scratch.tile, call.column_step * (e.d + 1)):
         post(&e.stop, OUT_OF_MEMORY)
         return
@@ -153,7 +153,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
 cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noexcept nogil:
     cdef Py_ssize_t start = chunk * sweep.chunk_rows
     cdef Py_ssize_t stop = min(start + sweep.chunk_rows, sweep.term.rows)
-    clear(out, sweep.size)
+    set_zero(out, sweep.size)
     while start < stop and not peek(&sweep.evaluator.stop):
         visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out if sweep.size else sweep.out, thread)
         start += sweep.slice_rows
@@ -163,7 +163,7 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
 
 cdef void chunk_task(void* context, Py_ssize_t chunk, int thread) noexcept nogil:
     cdef Sweep* sweep = <Sweep*>context
-    sum_chunk(sweep, chunk, sweep.evaluator.partial.data + chunk * padded(sweep.size), thread)
+    sum_chunk(sweep, chunk, sweep.evaluator.partial.data + chunk * rounded_up(sweep.size), thread)
 
 
 cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
@@ -179,7 +179,7 @@ cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
 
 cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
-    cdef Py_ssize_t rows = sweep.term.rows, size = padded(sweep.size), chunks = 1, chunk
+    cdef Py_ssize_t rows = sweep.term.rows, size = rounded_up(sweep.size), chunks = 1, chunk
     # A chunk must be large next to its sums, which are cleared and added once each.
     cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0), rows // LEAST_ROWS)
     while 2 * chunks <= min(most, MOST_CHUNKS):
@@ -216,7 +216,7 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
     if e.stop:
         return False
     e.evaluations += 1
-    clear(out, sweep.size)
+    set_zero(out, sweep.size)
     if e.elsewhere:
         run_errand(e, EVALUATE_ELSEWHERE, name, x, v, out)
         check_clock(e)

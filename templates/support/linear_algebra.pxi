@@ -56,7 +56,7 @@ cdef inline void copy(double* y, const double* x, Py_ssize_t n) noexcept nogil:
     memcpy(y, x, n * sizeof(double))
 
 
-cdef inline void clear(double* y, Py_ssize_t n) noexcept nogil:
+cdef inline void set_zero(double* y, Py_ssize_t n) noexcept nogil:
     memset(y, 0, n * sizeof(double))
 
 
@@ -138,7 +138,7 @@ cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) 
     cdef Py_ssize_t p, q, sweep
     cdef double tangent, negligible = 0.1 * DBL_EPSILON * sqrt(inner(a, a, n * n)) / n
     cdef bint rotated
-    clear(vectors, n * n)
+    set_zero(vectors, n * n)
     for p in range(n):
         vectors[p * n + p] = 1
     for sweep in range(40):

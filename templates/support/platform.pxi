@@ -3,7 +3,7 @@
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, sqrt
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 from posix.stdlib cimport posix_memalign
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
@@ -31,7 +31,7 @@ cdef struct Buffer:
     Py_ssize_t size
 
 
-cdef inline Py_ssize_t padded(Py_ssize_t doubles) noexcept nogil:
+cdef inline Py_ssize_t rounded_up(Py_ssize_t doubles) noexcept nogil:
     """Rounded up to whole cache lines."""
     return (doubles + 7) & ~7
 

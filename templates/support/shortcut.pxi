@@ -170,24 +170,40 @@ cdef class Shortcut(Workspace):
             e.term[t].rows = e.term[t].rows or 1
         return columns if found == self.columns else None
 
+    cdef list read(self, start, data, bounds, fixed):
+        """The columns, if all is plainly right."""
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t j
+        if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
+            return None
+        for j in range(s.d):
+            if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
+                return None
+        return self.read_data(data) if self.read_fixed(fixed) else None
+
     def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
         """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         if self.busy:
             return None
         self.busy = True
         try:
-            if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
-                return None
-            for j in range(s.d):
-                if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
-                    return None
-            if not self.read_fixed(fixed) or (columns := self.read_data(data)) is None:
+            if (columns := self.read(start, data, bounds, fixed)) is None:
                 return None
             # The three vectors lie side by side.
-            request = packed(s.start, 3 * 8 * padded(s.d)), packed(s.fixed, s.d)
+            request = packed(s.start, 3 * 8 * rounded_up(s.d)), packed(s.fixed, s.d)
             return self.run_solve(tol, max_iter, INFINITY, threads), columns, request
+        finally:
+            self.busy = False
+
+    def attempt_step(self, start, data, memory, double eta):
+        """What `step` gives, or None to ask the gate."""
+        if self.busy:
+            return None
+        self.busy = True
+        try:
+            columns = self.read(start, data, None, ())
+            return None if columns is None else self.run_step(memory, eta)
         finally:
             self.busy = False
 

@@ -62,7 +62,7 @@ cdef void multiply(System* m, const double* v, double* out) noexcept nogil:
     """out = M v"""
     cdef Py_ssize_t r, c, i, j
     cdef double value
-    clear(out, m.d)
+    set_zero(out, m.d)
     if m.matrix_free:
         run_pass(m.evaluator, m.metric - NATURAL + NATURAL_TIMES, m.at.x, v, out)
         return
@@ -83,7 +83,7 @@ cdef void estimate_diagonal(System* m) noexcept nogil:
     for k in range(m.evaluator.variables):
         start = m.evaluator.offset[k]
         n = m.evaluator.offset[k + 1] - start
-        clear(m.y, m.d)
+        set_zero(m.y, m.d)
         for j in range(start, start + n):
             m.y[j] = copysign(1, scattered(j))
         multiply(m, m.y, m.product)
@@ -101,6 +101,15 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
     for j in range(m.d):
         if m.scale[j] == 0:
             m.scale[j] = sqrt(fabs(m.at.g[j] / (m.at.x[j] or 1) or m.product[j]))
+
+
+cdef inline void hold(System* m) noexcept nogil:
+    """Leave out the parameters that are held or without effect."""
+    cdef Py_ssize_t j
+    for j in range(m.d):
+        if m.scale[j] < 1e-150:
+            m.scale[j] = 0
+        m.unit[j] = 0 if m.held[j] or m.scale[j] == 0 else 1 / m.scale[j]
 
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
@@ -121,10 +130,7 @@ cdef void load_system(System* m, Point* at, int metric, const char* held) noexce
         flat |= m.scale[j] == 0
     if flat:
         scale_flat_parameters(m)
-    for j in range(m.d):
-        if m.scale[j] < 1e-150:
-            m.scale[j] = 0
-        m.unit[j] = 0 if held[j] or m.scale[j] == 0 else 1 / m.scale[j]
+    hold(m)
 
 
 cdef void fill_scaled(System* m, double* out, double damping, const double* weight) noexcept nogil:
@@ -193,7 +199,7 @@ cdef void restore(System* m, double* y, double* out) noexcept nogil:
     cdef Py_ssize_t r, c
     cdef double total
     if m.spectral:
-        clear(out, m.d)
+        set_zero(out, m.d)
         for r in range(m.d):
             add_multiple(out, y[r], m.factor + r * m.d, m.d)
         for r in range(m.d):
@@ -212,7 +218,7 @@ cdef double* reduce_root(System* m, double damping, const double* weight) noexce
     cdef Py_ssize_t i, j, n = m.d + 1, rows = 2 * m.d
     cdef double* triangle = m.square.data
     cdef double* tile = triangle + n * n
-    clear(triangle, n * n + n * rows)
+    set_zero(triangle, n * n + n * rows)
     for j in range(n):
         for i in range(min(j + 1, m.d)):
             tile[j * rows + i] = m.root.data[i * n + j] * (m.unit[j] if j < m.d else 1)
@@ -263,6 +269,21 @@ cdef bint take_root(System* m) noexcept nogil:
     return m.rooted
 
 
+cdef bint balance(System* m, const double* scaled) noexcept nogil:
+    """Enlarge the scales where an indefinite matrix's diagonal is dwarfed by the rest. False if nowhere."""
+    cdef Py_ssize_t i, j
+    cdef double largest
+    cdef bint changed = False
+    for i in range(m.d):
+        largest = 0
+        for j in range(m.d):
+            largest = max(largest, fabs(scaled[min(i, j) * m.d + max(i, j)]))
+        if largest > 100:
+            m.scale[i] *= sqrt(largest)
+            m.unit[i], changed = 1 / m.scale[i], True
+    return changed
+
+
 cdef void factorise_carefully(System* m) noexcept nogil:
     """Diagonalise a dense M."""
     cdef Py_ssize_t i, j, d = m.d
@@ -286,6 +307,8 @@ cdef void factorise_carefully(System* m) noexcept nogil:
     else:
         a = m.square.data
         fill_scaled(m, a, 0, NULL)
+        if balance(m, a):
+            fill_scaled(m, a, 0, NULL)
         for i in range(d):
             for j in range(i):
                 a[i * d + j] = a[j * d + i]
@@ -297,7 +320,7 @@ cdef void factorise_carefully(System* m) noexcept nogil:
     m.least = INFINITY
     for i in range(d):
         m.least, largest = min(m.least, m.pivot[i]), max(largest, fabs(m.pivot[i]))
-    m.cutoff = (largest or 1) * ((10 * d * DBL_EPSILON) ** 2 if m.rooted else (16 + d) * DBL_EPSILON)
+    m.cutoff = (largest or 1) * (((1000 + 10 * d) * DBL_EPSILON) ** 2 if m.rooted else (32 + d) * DBL_EPSILON)
 
 
 cdef double descend(System* m, double* step) noexcept nogil:
@@ -372,6 +395,6 @@ cdef void least_direction(System* m, double* out) noexcept nogil:
     for r in range(m.d):
         if m.pivot[r] < m.pivot[lowest]:
             lowest = r
-    clear(m.y, m.d)
+    set_zero(m.y, m.d)
     m.y[lowest] = 1
     restore(m, m.y, out)

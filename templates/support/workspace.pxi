@@ -58,15 +58,15 @@ cdef inline bytes packed(const void* values, Py_ssize_t size):
 
 
 cdef inline double* carve(double** free_space, Py_ssize_t n) noexcept:
-    free_space[0] += padded(n)
-    return free_space[0] - padded(n)
+    free_space[0] += rounded_up(n)
+    return free_space[0] - rounded_up(n)
 
 
 cdef void place_point(Point* point, double** free_space, Py_ssize_t d, Py_ssize_t width) noexcept:
     point.x = carve(free_space, d)
-    point.sums = carve(free_space, SUMS_HEAD + padded(d) + d * width)
+    point.sums = carve(free_space, SUMS_HEAD + rounded_up(d) + d * width)
     point.g = point.sums + SUMS_HEAD
-    point.m = point.g + padded(d)
+    point.m = point.g + rounded_up(d)
 
 
 cdef inline bint keeps_metric(Solve* s) noexcept nogil:
@@ -109,6 +109,9 @@ cdef class Workspace(Passes):
         m.width, m.arms, m.grouped = plan.structure.width, plan.structure.arms, plan.structure.grouped
         m.order, m.lead = integers(plan.structure.order), integers(plan.structure.leads)
         self.divide_memory(m.width if s.stores_metric or has_metric(s.method_pass) else 0)
+        memset(s.amplitude, False, d)
+        for k in plan.amplitudes:
+            memset(s.amplitude + self.evaluator.offset[k], True, self.evaluator.offset[k + 1] - self.evaluator.offset[k])
 
     cdef int divide_memory(self, Py_ssize_t width) except -1:
         cdef Solve* s = &self.state
@@ -120,12 +123,13 @@ cdef class Workspace(Passes):
             &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product,
             <double**>&s.fixed,
         ]
-        if not reserve(&self.memory, 24 * padded(d) + 4 * padded(d * width) + padded(s.method.memory) + 32):
+        if not reserve(&self.memory, 24 * rounded_up(d) + 4 * rounded_up(d * width) + rounded_up(s.method.memory) + 32):
             raise MemoryError()
         cdef double* free_space = self.memory.data
         for k in range(18):
             vectors[k][0] = carve(&free_space, d)
-        s.held, s.streak, s.marks = s.fixed + d, s.fixed + 2 * d, s.fixed + 3 * d
+        s.held, s.streak, s.marks = s.fixed + d, s.fixed + 2 * d, s.fixed + 3 * d  # Bytes, in the last vector
+        s.amplitude, s.pinned = s.fixed + 4 * d, s.fixed + 5 * d
         place_point(&s.here, &free_space, d, width)
         place_point(&s.trial, &free_space, d, width)
         place_point(&s.spare, &free_space, d, width)
@@ -183,20 +187,23 @@ cdef class Workspace(Passes):
 
     def step(self, inputs, memory, double eta):
         """The status, the parameters and the method's memory after one bare step. NaN means no `eta`."""
-        cdef Solve* s = &self.state
-        cdef int status
         try:
             self.attach(inputs.data)
             self.take_parameters(inputs.parameters)
-            if memory is None:
-                clear(s.memory, s.method.memory)
-            else:
-                copy(s.memory, <double*>address_of(memory, 8 * s.method.memory), s.method.memory)
-            s.observed = False
-            self.arm(0, INFINITY)
-            with nogil:
-                status = run_step(s, eta)
-            self.raise_errors()
+            return self.run_step(memory, eta)
         finally:
             self.data = self.elsewhere = None
-        return status, view_of(s.here.x, s.d).copy(), view_of(s.memory, s.method.memory).copy()
+
+    cdef tuple run_step(self, memory, double eta):
+        cdef Solve* s = &self.state
+        cdef Py_ssize_t size = s.method.memory
+        cdef int status
+        if memory is None:
+            set_zero(s.memory, size)
+        else:
+            copy(s.memory, <double*>address_of(memory, 8 * size), size)
+        self.set_limits(-1, -1, INFINITY, 0)
+        with nogil:
+            status = run_step(s, eta)
+        self.raise_errors()
+        return status, view_of(s.here.x, s.d).copy(), view_of(s.memory, size).copy() if size else None
