@@ -1,7 +1,8 @@
 """SGD against block TONGA on USPS, Rectangles and MNIST, after Le Roux's slides on gradient descent.
 
 Each method gets as many candidate settings, rows and epochs for tuning, and the setting with the lowest
-validation loss at any epoch is run in full. Training uses one core, and its time leaves out the scoring.
+validation error, averaged over the epochs, is run in full. Training uses one core, so on a quiet machine its
+elapsed time, which leaves out the scoring, is its CPU time.
 """
 
 from __future__ import annotations
@@ -51,28 +52,36 @@ EXPERIMENTS = {
 }
 
 
-def _as_data(images: Images) -> dict[str, np.ndarray]:
-    return {"x": images[0], "y": images[1]}
-
-
 def _described(method: Stochastic) -> str:
     damping = f", λ = {method.damping:g}" if isinstance(method, Tonga) else ""
     return f"batch {method.batch_size}, η = {method.eta:g}{damping}"
 
 
+def trained(
+    network: Any, method: Stochastic, epochs: int, training: Images, scored: Images
+) -> tuple[Any, list[float]]:
+    """The fit, and the percentage of errors on `scored` after each epoch."""
+    errors: list[float] = []
+    fit = network.solve(
+        initial_weights(network),
+        {"x": training[0], "y": training[1]},
+        method=replace(method, epochs=epochs),
+        trace=True,
+        callback=lambda state: errors.append(100 * error_rate(state.params, *scored)),
+        progress=False,
+        strict=False,
+    )
+    return fit, errors
+
+
 def tuned(
     network: Any, candidates: list[Stochastic], training: Images, validation: Images, epochs: int
 ) -> Any:
-    held_out, start = network.bind(_as_data(validation)), initial_weights(network)
+    def mean_error(method: Stochastic) -> float:
+        fit, errors = trained(network, method, epochs, training, validation)
+        return np.inf if fit.status == "unstable" else float(np.mean(errors))
 
-    def lowest_loss(method: Stochastic) -> float:
-        method = replace(method, epochs=epochs)
-        fit = network.solve(
-            start, _as_data(training), method=method, trace=True, strict=False, progress=False
-        )
-        return np.inf if fit.status == "unstable" else min(map(held_out.value, fit.trace.x[1:]))
-
-    return min(candidates, key=lowest_loss)
+    return min(candidates, key=mean_error)
 
 
 def run(name: str, experiment: Experiment, full: bool) -> None:
@@ -95,17 +104,8 @@ def run(name: str, experiment: Experiment, full: bool) -> None:
     figure, axes = plt.subplots(2, 2, figsize=(9, 6.5), sharex="col", sharey="row", layout="constrained")
     for label, candidates in CANDIDATES.items():
         method = tuned(network, candidates, (training[0][:rows], training[1][:rows]), validation, epochs)
-        states: list[Any] = []
-        fit = network.solve(
-            initial_weights(network),
-            _as_data(training),
-            method=replace(method, epochs=experiment.epochs),
-            trace=True,
-            callback=states.append,
-            strict=False,
-        )
+        fit, errors = trained(network, method, experiment.epochs, training, test)
         losses, seconds = fit.trace.value[1:] / len(kept), fit.trace.time[1:]
-        errors = [100 * error_rate(state.params, *test) for state in states]
         figures = f"{len(losses)} | {seconds[-1]:.2f} | {losses[-1]:.2g} | {errors[-1]:.2f}%"
         print(f"| {label} | {_described(method)} | {figures} |", flush=True)
         for column, along in enumerate([np.arange(len(losses)) + 1, seconds]):
@@ -115,7 +115,8 @@ def run(name: str, experiment: Experiment, full: bool) -> None:
     axes[1, 0].set(xlabel="Epochs", ylabel="Test error (%)")
     axes[1, 0].xaxis.get_major_locator().set_params(integer=True)
     axes[1, 1].set(xlabel="CPU time (s)")
-    figure.legend(loc="outside lower center", ncols=2)
+    axes[1, 1].locator_params("x", nbins=5)
+    figure.legend(handles=axes[0, 0].lines[:], loc="outside lower center", ncols=2)
     figure.suptitle(title)
     figure.savefig(OUTPUT / f"{name}.png")
 
