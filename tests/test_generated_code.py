@@ -42,7 +42,8 @@ def test_the_code_is_the_same_in_every_process():
 import sympy as sp, symopt as so
 a, b, c, x, y = sp.symbols("a b c x y")
 u = so.let(a * sp.Max(x, b, c)) + so.let(sp.sin(c * x))
-model = so.Prediction(sp.Piecewise((u, (x > a) & (x < c)), (sp.log(sp.exp(u) + sp.exp(b)), True)), [a, b, c], so.Poisson(y)).model
+mean = sp.Piecewise((u, (x > a) & (x < c)), (sp.log(sp.exp(u) + sp.exp(b)), True))
+model = so.Prediction(mean, [a, b, c], so.Poisson(y)).model
 print(model.digest, model.source(["natural", "hessian"]))
 """
     runs = [
