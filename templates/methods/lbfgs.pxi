@@ -1,38 +1,61 @@
 # Limited-memory BFGS. Options: the number of pairs kept.
 # Memory: the number of updates and the scale of the first estimate, then a ring of records. Each holds
-# 1/sᵀy and a place to work in, then s and y.
+# a place to work in, then s and y, both divided by √(sᵀy).
 
 cdef inline double* lbfgs_record(Solve* s, Py_ssize_t update) noexcept nogil:
     return s.memory + 8 + (update % <Py_ssize_t>s.options[0]) * (8 + 2 * rounded_up(s.d))
 
 
-cdef void lbfgs_direction(Solve* s) noexcept nogil:
-    cdef Py_ssize_t k, d = s.d, updates = <Py_ssize_t>s.memory[0]
-    cdef Py_ssize_t oldest = max(updates - <Py_ssize_t>s.options[0], 0), y = 8 + rounded_up(d)
+{# Once for any size, and once for each small one, whose vector then stays in registers. #}
+{% for n in ["any"] + small_sizes | list %}
+cdef void lbfgs_two_loops_{{ n }}(Solve* s) noexcept nogil:
+{% if n == "any" %}
+    cdef Py_ssize_t d = s.d
     cdef double* q = s.direction
-    cdef double* record
+{% else %}
+    cdef Py_ssize_t d = {{ n }}
+    cdef double q[{{ n }}]
+{% endif %}
+    cdef Py_ssize_t k, kept = <Py_ssize_t>s.options[0], count = min(<Py_ssize_t>s.memory[0], kept)
+    cdef Py_ssize_t y = 8 + rounded_up(d), size = y + rounded_up(d)
+    cdef double* first = s.memory + 8
+    cdef double* last = first + (kept - 1) * size
+    cdef double* record = lbfgs_record(s, <Py_ssize_t>s.memory[0])
     set_multiple(q, -1, s.gradient, d)
-    if updates == 0:
-        s.rate = steepest_rate(s)
-        return
-    for k in range(updates - 1, oldest - 1, -1):
-        record = lbfgs_record(s, k)
-        record[1] = record[0] * inner(record + 8, q, d)
-        add_multiple(q, -record[1], record + y, d)
+    for k in range(count):
+        record = last if record == first else record - size
+        record[0] = inner(record + 8, q, d)
+        add_multiple(q, -record[0], record + y, d)
     set_multiple(q, s.memory[1], q, d)
-    for k in range(oldest, updates):
-        record = lbfgs_record(s, k)
-        add_multiple(q, record[1] - record[0] * inner(record + y, q, d), record + 8, d)
+    for k in range(count):
+        add_multiple(q, record[0] - inner(record + y, q, d), record + 8, d)
+        record = first if record == last else record + size
+{% if n != "any" %}
+    set_multiple(s.direction, 1, q, d)
+{% endif %}
+
+
+{% endfor %}
+cdef void lbfgs_direction(Solve* s) noexcept nogil:
     s.rate = 1
+    if s.memory[0] == 0:
+        set_multiple(s.direction, -1, s.gradient, s.d)
+        s.rate = steepest_rate(s)
+{% for n in small_sizes %}
+    elif s.d == {{ n }}:
+        lbfgs_two_loops_{{ n }}(s)
+{% endfor %}
+    else:
+        lbfgs_two_loops_any(s)
 
 
 cdef void lbfgs_remember(Solve* s) noexcept nogil:
     cdef double* record = lbfgs_record(s, <Py_ssize_t>s.memory[0])
-    cdef double curvature = gradient_change(s, s.probe)
+    cdef double curvature = gradient_change(s, s.probe), scale
     if curvature > 0:
-        record[0] = 1 / curvature
-        copy(record + 8, s.step, s.d)
-        copy(record + 8 + rounded_up(s.d), s.probe, s.d)
+        scale = 1 / sqrt(curvature)
+        set_multiple(record + 8, scale, s.step, s.d)
+        set_multiple(record + 8 + rounded_up(s.d), scale, s.probe, s.d)
         s.memory[0] += 1
         s.memory[1] = curvature / inner(s.probe, s.probe, s.d)
 
