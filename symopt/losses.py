@@ -249,9 +249,26 @@ def _binomial(probability: sp.Expr, obs: sp.Expr, trials: sp.Expr) -> _Observed:
         ]
         constant = sp.loggamma(obs + 1) + sp.loggamma(trials - obs + 1) - sp.loggamma(trials + 1)
     logit = logit_of(probability)
+    if logit is None:
+        logit = _logit_from_tails(probability)
     family = families.binomial() if logit is None else families.binomial_of_logit()
     values = (probability if logit is None else logit, obs, trials)
     return _Observed(family, values, probability - obs / trials, constant, tuple(conditions))
+
+
+def _logit_from_tails(probability: sp.Expr) -> sp.Expr | None:
+    """The logit of a probit or a complementary log-log, whose 1 − p would round to zero within the data."""
+    if isinstance(probability, Let):
+        return _logit_from_tails(probability.definition)
+    constant, rest = probability.as_coeff_Add()
+    coefficient, function = rest.as_coeff_Mul()
+    form = type(function), float(constant), float(coefficient)
+    if form == (sp.exp, 1, -1) and isinstance(-function.exp, sp.exp):
+        return sp.log(sp.exp(-function.exp) - 1)
+    if form not in ((sp.erf, 0.5, 0.5), (sp.erf, 0.5, -0.5), (sp.erfc, 0, 0.5), (sp.erfc, 1, -0.5)):
+        return None
+    z = function.args[0] if (coefficient > 0) == isinstance(function, sp.erf) else -function.args[0]
+    return sp.log(sp.erfc(-z, evaluate=False)) - sp.log(sp.erfc(z, evaluate=False))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import symopt as so
 
@@ -179,3 +179,24 @@ BAD = {
 def test_bad_input_is_explained(message):
     with pytest.raises(so.ModelError, match=message):
         BAD[message]()
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+def test_a_row_far_in_a_tail_still_counts(link, rng):
+    slope, x, y = sp.symbols("slope x y")
+    xs = np.append(rng.normal(size=4000), 12 if link == "probit" else 4)
+    if link == "probit":
+        probability = (1 + sp.erf(slope * x / sp.sqrt(2))) / 2
+        log_failure, log_success = (lambda z: special.log_ndtr(-z)), special.log_ndtr
+    else:
+        probability = 1 - sp.exp(-sp.exp(slope * x))
+        log_failure, log_success = (lambda z: -np.exp(z)), lambda z: np.log(-np.expm1(-np.exp(z)))
+    ys = np.append(np.log(rng.random(4000)) < log_success(1.5 * xs[:-1]), False)
+
+    def loss(b):
+        return -np.where(ys, log_success(b * xs), log_failure(b * xs)).sum()
+
+    fit = so.Prediction(probability, [slope], so.Bernoulli(y)).solve([3], {x: xs, y: ys})
+    assert np.exp(log_failure(fit.x[0] * xs[-1])) < 1e-16
+    assert fit.value == pytest.approx(loss(fit.x[0]), rel=1e-12)
+    assert min(loss(fit.x[0] - 1e-5), loss(fit.x[0] + 1e-5)) > fit.value
