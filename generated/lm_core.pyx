@@ -250,17 +250,10 @@ cdef inline double weighted_norm(const double* weight, const double* x, Py_ssize
 
 cdef inline bint all_finite(const double* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
-    cdef double total = 0
-    if n >= 8 * SHORT:
-        total = long_inner(x, x, n)
-    else:  # A vector load would wait for the scalar stores that have just filled x.
-        for i in range(0, n - 3, 4):
-            total += (x[i] + x[i + 1]) + (x[i + 2] + x[i + 3])
-        for i in range(n & ~3, n):
-            total += x[i]
-    if isfinite(total):
+    # Few entries are read one by one: a vector load would wait for the scalar stores that have just filled x.
+    if n >= 4 * SHORT and isfinite(long_inner(x, x, n)):
         return True
-    for i in range(n):  # The total may have overflowed.
+    for i in range(n):  # The squares may have overflowed.
         if not isfinite(x[i]):
             return False
     return True
