@@ -355,7 +355,6 @@ cdef void orthogonalise(double* a, Py_ssize_t n) noexcept nogil:
 cdef enum:
     SUMS_HEAD = 8           # Sums are f, Σ|fᵢ| and padding; g, padded; and the metric.
     CHUNK_WORK = 1000000    # Work is counted roughly in arithmetic operations.
-    THREAD_WORK = 2000000   # The least that repays starting a thread
     SLICE_WORK = 30000000   # Between looks at the clock inside a pass
     CLOCK_WORK = 200000     # Between looks at the clock from one pass to the next
     LEAST_ROWS = 256        # Of a chunk
@@ -364,6 +363,8 @@ cdef enum:
     TILE_ROWS = 256         # Whitened rows absorbed at a time
 
 cdef double POLL_SECONDS = 0.05
+cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays starting a thread
+cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef enum Errand:  # What compiled code asks of Python
     LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE, EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
@@ -376,6 +377,7 @@ cdef struct TermRows:
     Py_ssize_t pieces
     Py_ssize_t residuals
     Py_ssize_t whitened
+    double pace[PASS_COUNT]  # The best seen, or 0
 
 cdef struct Scratch:  # One thread's
     Buffer work
@@ -538,7 +540,9 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     sweep.chunk_rows = ((rows + chunks - 1) // chunks + 63) & ~63
     sweep.slice_rows = (<Py_ssize_t>(SLICE_WORK / work * rows) + LEAST_ROWS) & ~(LEAST_ROWS - 1)
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
-    cdef int threads = <int>min(chunks, work / THREAD_WORK)
+    cdef double* pace = &sweep.term.pace[sweep.name]
+    cdef double began = now()
+    cdef int threads = <int>max(min(chunks, work * (pace[0] or FASTEST_PACE) / THREAD_SECONDS), 1)
     if threads > 1:
         if e.threads == 0:
             run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
@@ -553,6 +557,7 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
             add_chunk(sweep, e.partial.data)
+    pace[0] = min(pace[0] or INFINITY, (now() - began) * threads / work)
 
 
 cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept nogil:
@@ -3180,6 +3185,8 @@ cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
 
 cdef void take_last_step(Solve* s) noexcept nogil:
     """The step in hand is free accuracy. It needs no pass unless it changes f noticeably."""
+    if s.decrement <= s.floor and s.system.least > 1e-3:
+        return
     if s.iterations >= s.max_iter or not place_trial(s, 1, s.direction):
         return
     if s.decrement <= 1e-11 * s.reference and not s.clipped and is_short(s):
@@ -3336,6 +3343,11 @@ cdef extern from "Python.h":
 
 import numpy
 
+cdef object EMPTY = numpy.empty
+
+cdef enum:
+    LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
+
 
 cdef void* allocate(Py_ssize_t count, Py_ssize_t size) except NULL:
     cdef void* memory = calloc(count + 1, size)
@@ -3423,8 +3435,8 @@ cdef class Passes:
         free(e.kernels)
         free(e.partial.data)
 
-    cpdef attach(self, data):
-        """Read this checked data from now on. None lets go of it.
+    cdef attach(self, data):
+        """Read this checked data from now on.
 
         Data with a method `run_pass(name, x, v, out, grouped)` is evaluated by that, in place of the kernels.
         """
@@ -3432,8 +3444,6 @@ cdef class Passes:
         cdef Py_ssize_t t, k
         self.data, self.elsewhere = data, getattr(data, "run_pass", None)
         e.elsewhere = self.elsewhere is not None
-        if data is None:
-            return
         for t in range(e.terms):
             e.term[t].rows = data.rows[t]
             if not e.elsewhere:
@@ -3456,24 +3466,26 @@ cdef class Passes:
             raise MemoryError()
         return 0
 
-    def size(self, name):
-        """The doubles that a pass sums, or 0 if it writes rows."""
-        return result_size(&self.evaluator, PASS_NUMBERS[name])
-
-    def run(self, name, x, v, out, int threads=0):
-        """Write a pass's sums or rows to `out`. Sums are laid out as `runtime.evaluation` reads them."""
+    def run(self, name, data, x, v, int threads, bint keep):
+        """A pass's sums or rows, as `runtime.evaluation` reads them. With `keep`, the data stays attached."""
         cdef Evaluator* e = &self.evaluator
         cdef int number = PASS_NUMBERS[name]
         cdef Py_ssize_t t, size = result_size(e, number)
+        if data is not self.data:
+            self.attach(data)
         for t in range(0 if size else e.terms):
             size += e.term[t].rows * e.term[t].residuals * (e.d if number == JACOBIAN else 1)
+        out = EMPTY(size) if size < LARGE_RESULT else self.host.large_result(name, size)
         cdef const double* at = <double*>address_of(x, 8 * e.d)
         cdef const double* times = NULL if v is None else <double*>address_of(v, 8 * e.d)
         cdef double* result = <double*>address_of(out, 8 * size)
         self.arm(threads, INFINITY)
         with nogil:
             run_pass(e, number, at, times, result)
+        if not keep:
+            self.data = self.elsewhere = None
         self.raise_errors()
+        return out
 
     cdef void run_errand(self, Errand errand, Py_ssize_t n, double* a, double* b, double* c) noexcept:
         cdef Evaluator* e = &self.evaluator
@@ -3722,6 +3734,10 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport rint
 
+cdef enum:
+    SCAN_PART = 1 << 16     # The values that a thread checks at a time
+    PARTS_PER_THREAD = 6    # The least that repay starting one
+
 cdef struct Limits:
     double low
     double high
@@ -3740,6 +3756,21 @@ cdef bint is_within(const double* values, Py_ssize_t n, Py_ssize_t stride, Limit
         for i in range(n):
             good -= values[i * stride] != rint(values[i * stride])
     return good == n
+
+
+cdef struct Scan:
+    const double* values
+    Py_ssize_t n
+    Py_ssize_t stride
+    Limits limits
+    int faulty
+
+
+cdef void scan_part(void* context, Py_ssize_t part, int thread) noexcept nogil:
+    cdef Scan* scan = <Scan*>context
+    cdef Py_ssize_t start = part * SCAN_PART, n = min(SCAN_PART, scan.n - start)
+    if not is_within(scan.values + start * scan.stride, n, scan.stride, scan.limits):
+        post(&scan.faulty, True)
 
 
 cdef inline double plain_number(value) noexcept:
@@ -3767,6 +3798,7 @@ cdef bint read_vector(array, Py_buffer* view) except -1:
 
 
 cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float)
+cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that the gate converts without a word
 
 
 @cython.final
@@ -3853,7 +3885,16 @@ cdef class Shortcut(Workspace):
             self.state.fixed[j] = True
         return True
 
-    cdef list read_data(self, data):
+    cdef bint is_sound(self, Scan scan, int threads) except -1:
+        cdef Py_ssize_t parts = (scan.n + SCAN_PART - 1) // SCAN_PART
+        if parts < 2 * PARTS_PER_THREAD:
+            return is_within(scan.values, scan.n, scan.stride, scan.limits)
+        threads = min(threads or <int>self.host.default_threads(), parts // PARTS_PER_THREAD)
+        with nogil:
+            run_tasks(scan_part, &scan, parts, threads)
+        return not scan.faulty
+
+    cdef list read_data(self, data, int threads):
         """The columns in order, or None."""
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
@@ -3867,15 +3908,19 @@ cdef class Shortcut(Workspace):
                 if type(key) is str or hasattr(key, "name"):
                     continue
                 return None
+            if type(value) is NDARRAY and value.dtype is not DOUBLE:
+                value = value.astype(DOUBLE) if value.ndim == 1 and value.dtype.char in REALS else None
             if read_vector(value, &view):
                 values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
                 PyBuffer_Release(&view)
             else:
                 self.shared[k] = plain_number(value)
                 values, stride, self.lengths[k] = &self.shared[k], 0, 0
-            if columns[k] is not None or not is_within(values, self.lengths[k] or 1, stride, self.limits[k]):
+            if columns[k] is not None:
                 return None
             columns[k], found = value, found + 1
+            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, self.limits[k], False), threads):
+                return None
             for t in range(e.terms):
                 e.term[t].column[k], e.term[t].stride[k] = values, stride
         for t in range(e.terms):
@@ -3887,7 +3932,7 @@ cdef class Shortcut(Workspace):
             e.term[t].rows = e.term[t].rows or 1
         return columns if found == self.columns else None
 
-    cdef list read(self, start, data, bounds, fixed):
+    cdef list read(self, start, data, bounds, fixed, int threads):
         """The columns, if all is plainly right."""
         cdef Solve* s = &self.state
         cdef Py_ssize_t j
@@ -3896,7 +3941,7 @@ cdef class Shortcut(Workspace):
         for j in range(s.d):
             if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
                 return None
-        return self.read_data(data) if self.read_fixed(fixed) else None
+        return self.read_data(data, threads) if self.read_fixed(fixed) else None
 
     def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
         """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
@@ -3905,7 +3950,7 @@ cdef class Shortcut(Workspace):
             return None
         self.busy = True
         try:
-            if (columns := self.read(start, data, bounds, fixed)) is None:
+            if (columns := self.read(start, data, bounds, fixed, threads)) is None:
                 return None
             # The three vectors lie side by side.
             request = packed(s.start, 3 * 8 * rounded_up(s.d)), packed(s.fixed, s.d)
@@ -3919,7 +3964,7 @@ cdef class Shortcut(Workspace):
             return None
         self.busy = True
         try:
-            columns = self.read(start, data, None, ())
+            columns = self.read(start, data, None, (), 0)
             return None if columns is None else self.run_step(memory, eta)
         finally:
             self.busy = False

@@ -11,15 +11,18 @@ import numpy as np
 from .codegen import core
 from .errors import DataError
 from .metrics import canonical_kind
+from .runtime.columns import Data, data_of
 from .runtime.evaluation import Evaluation
 from .runtime.gate import Layout, check_data, check_indices
 from .runtime.parameters import flatten_start
+from .runtime.signature import Signature
 
 if TYPE_CHECKING:
     from .problems import Problem
 
 LARGEST_DIAGONALISED = 2000
 """With more parameters, eigenvalues come from products with the Hessian."""
+DOUBLE = np.dtype(float)
 
 
 @dataclass(frozen=True)
@@ -45,16 +48,25 @@ class Conditioning:
         return 2 * self.best_rate
 
 
+def _with_own_indices(signature: Signature, data: Data) -> Data:
+    """Indices are checked once, so what may hold them is copied: a later change must not reach a kernel."""
+    if not any(term.indexing for term in signature.terms):
+        return data
+    pairs = zip(signature.data, data.columns, strict=True)
+    return data_of(signature, [c if variable.shape else c.copy() for variable, c in pairs], data.rows)
+
+
 class BoundProblem:
     """Functions of the flat parameter vector, usable as SciPy's callbacks. Each compiles at its first call.
 
-    Arrays of float64 are read in place, not copied.
+    Arrays of float64 are read in place, not copied, unless the model has indices.
     """
 
     def __init__(self, problem: Problem, data: Any = None) -> None:
         self.problem, self._given = problem, data
         self._model = problem.model
-        self._data = check_data(self._model.signature, data)
+        self._predicts = problem.predicts
+        self._data = _with_own_indices(self._model.signature, check_data(self._model.signature, data))
         self._evaluations: dict[Layout, Evaluation] = {}
         self._by_shape: dict[tuple[int, ...], Evaluation] = {}
 
@@ -81,13 +93,15 @@ class BoundProblem:
 
     def residuals(self, x: Any) -> np.ndarray:
         """(prediction − observation)/σ, flat, row by row."""
-        self.problem.require_prediction("residuals(x)", "value(x)")
+        if not self._predicts:
+            self.problem.require_prediction("residuals(x)", "value(x)")
         evaluation, x = self._at(x)
         return evaluation.run("residuals", self._data, x)
 
     def jacobian(self, x: Any) -> np.ndarray:
         """The residuals' derivatives, one row for each."""
-        self.problem.require_prediction("a Jacobian", "gradient(x)")
+        if not self._predicts:
+            self.problem.require_prediction("a Jacobian", "gradient(x)")
         evaluation, x = self._at(x)
         return evaluation.run("jacobian", self._data, x).reshape(-1, x.size)
 
@@ -113,13 +127,13 @@ class BoundProblem:
 
     def _at(self, x: Any) -> tuple[Evaluation, np.ndarray]:
         """The passes for x's layout, and x as a flat vector."""
-        is_flat = type(x) is np.ndarray and x.dtype == np.float64 and x.ndim == 1
+        is_flat = type(x) is np.ndarray and x.dtype is DOUBLE and x.ndim == 1
         if is_flat and (evaluation := self._by_shape.get(x.shape)):
             return evaluation, x.copy()
         flat, layout = flatten_start(self._model.signature, x)
         if layout not in self._evaluations:
             check_indices(self._model.signature, layout, self._data)
-            self._evaluations[layout] = Evaluation(core.load(), self._model, layout)
+            self._evaluations[layout] = Evaluation(core.load(), self._model, layout, keeps_data=True)
         if is_flat:
             self._by_shape[x.shape] = self._evaluations[layout]
         return self._evaluations[layout], flat

@@ -149,3 +149,12 @@ def test_conditioning_without_a_matrix():
 def test_a_matrix_too_big_for_memory_is_refused(method):
     with pytest.raises(so.ModelError, match="GB.*lbfgs"):
         CHAIN.solve(np.zeros(2_000_000), {n: 2_000_000}, method=method)
+
+
+def test_indices_that_change_after_bind_do_not_reach_a_kernel(rng):
+    data = curves(4, rng)
+    data[g] = data[g].astype(float)
+    bound = GLOBAL.bind(data)
+    before = bound.value(ones(4))
+    data[g][:] = 1e9
+    assert bound.value(ones(4)) == before

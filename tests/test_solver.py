@@ -177,6 +177,7 @@ SPELLINGS = [
     (START, {t: DATA[t], y: np.ma.masked_less(DATA[y], 0.6)}, {"missing": "omit"}),
     (START, DATA, {"bounds": {c: (None, 0.2), "k": (0, 5)}, "fixed": [a]}),
     (START, DATA, {"bounds": {c: (0, 0)}}),
+    (START, {t: DATA[t].astype("f4"), y: (20 * DATA[y]).astype(int)}, {}),
     (START, {t: DATA[t], y: 2}, {"fixed": "k"}),
 ]
 
@@ -204,6 +205,7 @@ BAD = [
     (START, {t: DATA[t], y: np.append(DATA[y][1:], np.inf)}, {}),
     (START, {t: DATA[t], y: np.ma.masked_less(DATA[y], 0.6)}, {}),
     (START, None, {}),
+    (START, {t: np.ones(10**6), y: np.append(np.ones(10**6 - 1), np.nan)}, {}),
     (START, DATA, {"bounds": {k: (2, 3)}}),
     (START, DATA, {"bounds": {k: (np.nan, 3)}}),
     (START, DATA, {"fixed": [u]}),

@@ -11,7 +11,7 @@ from .columns import Data
 from .host import Host
 from .parameters import Layout
 from .signature import Kernels
-from .structure import arrow, dense, require_memory, symmetric
+from .structure import arrow, dense, symmetric
 
 SUMS_HEAD = 8
 METRICS = ("natural", "hessian", "outer_product", "row_outer_product", "custom")
@@ -20,10 +20,21 @@ METRICS = ("natural", "hessian", "outer_product", "row_outer_product", "custom")
 class Evaluation:
     """A model's passes for one layout of its parameters. Threads may share it."""
 
-    def __init__(self, core: ModuleType, kernels: Kernels, layout: Layout, *, blocks: bool = False) -> None:
-        """With `blocks`, metrics come as the kernels write them for grouped parameters."""
+    def __init__(
+        self,
+        core: ModuleType,
+        kernels: Kernels,
+        layout: Layout,
+        *,
+        blocks: bool = False,
+        keeps_data: bool = False,
+    ) -> None:
+        """With `blocks`, metrics come as the kernels write them for grouped parameters.
+
+        With `keeps_data`, the last data is kept alive, which makes the next pass over it quicker.
+        """
         self._core, self._host, self._layout, self._blocks = core, Host(kernels), layout, blocks
-        self._terms = kernels.signature.terms
+        self._keeps_data = keeps_data
         self._structure = arrow(kernels.signature, layout) if blocks else dense(layout.size)
         self._idle: list[Any] = []
 
@@ -35,15 +46,7 @@ class Evaluation:
             passes = self._idle.pop()
         except IndexError:
             passes = self._core.Passes(self._host, self._layout, self._structure.slots, self._structure.width)
-        size = passes.size(name)
-        if not size:
-            size = sum(rows * term.residuals for rows, term in zip(data.rows, self._terms, strict=True))
-            size *= x.size if name == "jacobian" else 1
-        require_memory(size, f"The {name} matrix", "products with it, such as hvp, or fewer parameters")
-        out = np.empty(size)
-        passes.attach(data)
-        passes.run(name, x, v, out, threads)
-        passes.attach(None)
+        out = passes.run(name, data, x, v, threads, self._keeps_data)
         self._idle.append(passes)
         return out
 

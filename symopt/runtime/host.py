@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .signature import Kernels
+from .structure import require_memory
 
 
 def default_threads() -> int:
@@ -24,6 +25,11 @@ class Host:
     kernels: Kernels
 
     default_threads = staticmethod(default_threads)
+
+    @staticmethod
+    def large_result(name: str, size: int) -> np.ndarray:
+        require_memory(size, f"The {name} matrix", "products with it, such as hvp, or fewer parameters")
+        return np.empty(size)
 
     @staticmethod
     def diagonalise(matrix: np.ndarray, values: np.ndarray, vectors: np.ndarray, n: int) -> None:

@@ -199,6 +199,8 @@ cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
 
 cdef void take_last_step(Solve* s) noexcept nogil:
     """The step in hand is free accuracy. It needs no pass unless it changes f noticeably."""
+    if s.decrement <= s.floor and s.system.least > 1e-3:
+        return
     if s.iterations >= s.max_iter or not place_trial(s, 1, s.direction):
         return
     if s.decrement <= 1e-11 * s.reference and not s.clipped and is_short(s):

@@ -4,7 +4,6 @@
 cdef enum:
     SUMS_HEAD = 8           # Sums are f, Σ|fᵢ| and padding; g, padded; and the metric.
     CHUNK_WORK = 1000000    # Work is counted roughly in arithmetic operations.
-    THREAD_WORK = 2000000   # The least that repays starting a thread
     SLICE_WORK = 30000000   # Between looks at the clock inside a pass
     CLOCK_WORK = 200000     # Between looks at the clock from one pass to the next
     LEAST_ROWS = 256        # Of a chunk
@@ -13,6 +12,8 @@ cdef enum:
     TILE_ROWS = 256         # Whitened rows absorbed at a time
 
 cdef double POLL_SECONDS = 0.05
+cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays starting a thread
+cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef enum Errand:  # What compiled code asks of Python
     LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE, EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
@@ -25,6 +26,7 @@ cdef struct TermRows:
     Py_ssize_t pieces
     Py_ssize_t residuals
     Py_ssize_t whitened
+    double pace[PASS_COUNT]  # The best seen, or 0
 
 cdef struct Scratch:  # One thread's
     Buffer work
@@ -187,7 +189,9 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     sweep.chunk_rows = ((rows + chunks - 1) // chunks + 63) & ~63
     sweep.slice_rows = (<Py_ssize_t>(SLICE_WORK / work * rows) + LEAST_ROWS) & ~(LEAST_ROWS - 1)
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
-    cdef int threads = <int>min(chunks, work / THREAD_WORK)
+    cdef double* pace = &sweep.term.pace[sweep.name]
+    cdef double began = now()
+    cdef int threads = <int>max(min(chunks, work * (pace[0] or FASTEST_PACE) / THREAD_SECONDS), 1)
     if threads > 1:
         if e.threads == 0:
             run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
@@ -202,6 +206,7 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
             add_chunk(sweep, e.partial.data)
+    pace[0] = min(pace[0] or INFINITY, (now() - began) * threads / work)
 
 
 cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept nogil:

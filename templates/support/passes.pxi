@@ -11,6 +11,11 @@ cdef extern from "Python.h":
 
 import numpy
 
+cdef object EMPTY = numpy.empty
+
+cdef enum:
+    LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
+
 
 cdef void* allocate(Py_ssize_t count, Py_ssize_t size) except NULL:
     cdef void* memory = calloc(count + 1, size)
@@ -98,8 +103,8 @@ cdef class Passes:
         free(e.kernels)
         free(e.partial.data)
 
-    cpdef attach(self, data):
-        """Read this checked data from now on. None lets go of it.
+    cdef attach(self, data):
+        """Read this checked data from now on.
 
         Data with a method `run_pass(name, x, v, out, grouped)` is evaluated by that, in place of the kernels.
         """
@@ -107,8 +112,6 @@ cdef class Passes:
         cdef Py_ssize_t t, k
         self.data, self.elsewhere = data, getattr(data, "run_pass", None)
         e.elsewhere = self.elsewhere is not None
-        if data is None:
-            return
         for t in range(e.terms):
             e.term[t].rows = data.rows[t]
             if not e.elsewhere:
@@ -131,24 +134,26 @@ cdef class Passes:
             raise MemoryError()
         return 0
 
-    def size(self, name):
-        """The doubles that a pass sums, or 0 if it writes rows."""
-        return result_size(&self.evaluator, PASS_NUMBERS[name])
-
-    def run(self, name, x, v, out, int threads=0):
-        """Write a pass's sums or rows to `out`. Sums are laid out as `runtime.evaluation` reads them."""
+    def run(self, name, data, x, v, int threads, bint keep):
+        """A pass's sums or rows, as `runtime.evaluation` reads them. With `keep`, the data stays attached."""
         cdef Evaluator* e = &self.evaluator
         cdef int number = PASS_NUMBERS[name]
         cdef Py_ssize_t t, size = result_size(e, number)
+        if data is not self.data:
+            self.attach(data)
         for t in range(0 if size else e.terms):
             size += e.term[t].rows * e.term[t].residuals * (e.d if number == JACOBIAN else 1)
+        out = EMPTY(size) if size < LARGE_RESULT else self.host.large_result(name, size)
         cdef const double* at = <double*>address_of(x, 8 * e.d)
         cdef const double* times = NULL if v is None else <double*>address_of(v, 8 * e.d)
         cdef double* result = <double*>address_of(out, 8 * size)
         self.arm(threads, INFINITY)
         with nogil:
             run_pass(e, number, at, times, result)
+        if not keep:
+            self.data = self.elsewhere = None
         self.raise_errors()
+        return out
 
     cdef void run_errand(self, Errand errand, Py_ssize_t n, double* a, double* b, double* c) noexcept:
         cdef Evaluator* e = &self.evaluator

@@ -5,6 +5,10 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport rint
 
+cdef enum:
+    SCAN_PART = 1 << 16     # The values that a thread checks at a time
+    PARTS_PER_THREAD = 6    # The least that repay starting one
+
 cdef struct Limits:
     double low
     double high
@@ -23,6 +27,21 @@ cdef bint is_within(const double* values, Py_ssize_t n, Py_ssize_t stride, Limit
         for i in range(n):
             good -= values[i * stride] != rint(values[i * stride])
     return good == n
+
+
+cdef struct Scan:
+    const double* values
+    Py_ssize_t n
+    Py_ssize_t stride
+    Limits limits
+    int faulty
+
+
+cdef void scan_part(void* context, Py_ssize_t part, int thread) noexcept nogil:
+    cdef Scan* scan = <Scan*>context
+    cdef Py_ssize_t start = part * SCAN_PART, n = min(SCAN_PART, scan.n - start)
+    if not is_within(scan.values + start * scan.stride, n, scan.stride, scan.limits):
+        post(&scan.faulty, True)
 
 
 cdef inline double plain_number(value) noexcept:
@@ -50,6 +69,7 @@ cdef bint read_vector(array, Py_buffer* view) except -1:
 
 
 cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float)
+cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that the gate converts without a word
 
 
 @cython.final
@@ -136,7 +156,16 @@ cdef class Shortcut(Workspace):
             self.state.fixed[j] = True
         return True
 
-    cdef list read_data(self, data):
+    cdef bint is_sound(self, Scan scan, int threads) except -1:
+        cdef Py_ssize_t parts = (scan.n + SCAN_PART - 1) // SCAN_PART
+        if parts < 2 * PARTS_PER_THREAD:
+            return is_within(scan.values, scan.n, scan.stride, scan.limits)
+        threads = min(threads or <int>self.host.default_threads(), parts // PARTS_PER_THREAD)
+        with nogil:
+            run_tasks(scan_part, &scan, parts, threads)
+        return not scan.faulty
+
+    cdef list read_data(self, data, int threads):
         """The columns in order, or None."""
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
@@ -150,15 +179,19 @@ cdef class Shortcut(Workspace):
                 if type(key) is str or hasattr(key, "name"):
                     continue
                 return None
+            if type(value) is NDARRAY and value.dtype is not DOUBLE:
+                value = value.astype(DOUBLE) if value.ndim == 1 and value.dtype.char in REALS else None
             if read_vector(value, &view):
                 values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
                 PyBuffer_Release(&view)
             else:
                 self.shared[k] = plain_number(value)
                 values, stride, self.lengths[k] = &self.shared[k], 0, 0
-            if columns[k] is not None or not is_within(values, self.lengths[k] or 1, stride, self.limits[k]):
+            if columns[k] is not None:
                 return None
             columns[k], found = value, found + 1
+            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, self.limits[k], False), threads):
+                return None
             for t in range(e.terms):
                 e.term[t].column[k], e.term[t].stride[k] = values, stride
         for t in range(e.terms):
@@ -170,7 +203,7 @@ cdef class Shortcut(Workspace):
             e.term[t].rows = e.term[t].rows or 1
         return columns if found == self.columns else None
 
-    cdef list read(self, start, data, bounds, fixed):
+    cdef list read(self, start, data, bounds, fixed, int threads):
         """The columns, if all is plainly right."""
         cdef Solve* s = &self.state
         cdef Py_ssize_t j
@@ -179,7 +212,7 @@ cdef class Shortcut(Workspace):
         for j in range(s.d):
             if not (isfinite(s.start[j]) and s.low[j] <= s.start[j] <= s.high[j]):
                 return None
-        return self.read_data(data) if self.read_fixed(fixed) else None
+        return self.read_data(data, threads) if self.read_fixed(fixed) else None
 
     def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
         """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
@@ -188,7 +221,7 @@ cdef class Shortcut(Workspace):
             return None
         self.busy = True
         try:
-            if (columns := self.read(start, data, bounds, fixed)) is None:
+            if (columns := self.read(start, data, bounds, fixed, threads)) is None:
                 return None
             # The three vectors lie side by side.
             request = packed(s.start, 3 * 8 * rounded_up(s.d)), packed(s.fixed, s.d)
@@ -202,7 +235,7 @@ cdef class Shortcut(Workspace):
             return None
         self.busy = True
         try:
-            columns = self.read(start, data, None, ())
+            columns = self.read(start, data, None, (), 0)
             return None if columns is None else self.run_step(memory, eta)
         finally:
             self.busy = False
