@@ -106,7 +106,7 @@ cdef int check_faint(Solve* s) noexcept nogil:
     cdef int verdict = 0
     cdef Mark if_flat = WITHOUT_EFFECT
     if not s.squares and s.here.magnitude < 1e-10 * (s.first_value - s.here.f):
-        faint, if_flat = INFINITY, UNMARKED  # f itself has faded away.
+        faint, if_flat = 1e-4 * (s.first_value - s.here.f), UNMARKED  # f itself has faded away.
     for turn in range(2):  # Along the way that was travelled, then away from zero
         suspect = False
         for j in range(s.d):

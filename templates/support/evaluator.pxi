@@ -18,6 +18,10 @@ cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has 
 cdef enum Errand:  # What compiled code asks of Python
     LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE, EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
 
+cdef struct Timing:  # Of one term's pass
+    double work
+    double seconds  # The least seen for that work, as if on one thread
+
 cdef struct TermRows:
     Py_ssize_t rows
     const double** column
@@ -26,7 +30,7 @@ cdef struct TermRows:
     Py_ssize_t pieces
     Py_ssize_t residuals
     Py_ssize_t whitened
-    double pace[PASS_COUNT]  # The best seen, or 0
+    Timing timing[PASS_COUNT]
 
 cdef struct Scratch:  # One thread's
     Buffer work
@@ -45,6 +49,7 @@ cdef struct Evaluator:
     bint loaded[PASS_COUNT]
     bint elsewhere          # Whether Python evaluates in place of the kernels
     int threads             # 0 until the default is needed
+    int passes_alone        # Those to run on one thread, because the other CPUs were found busy
     Scratch scratch[MOST_THREADS]
     Buffer partial
     void* owner             # The `Passes` that runs errands
@@ -179,6 +184,31 @@ cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
     absorb_rows(sweep.out, n, part, n, n)
 
 
+cdef int threads_that_pay(Sweep* sweep, double work) noexcept nogil:
+    cdef Evaluator* e = sweep.evaluator
+    cdef Timing timing = sweep.term.timing[sweep.name]
+    cdef double shares = work * (timing.seconds / timing.work if timing.work else FASTEST_PACE) / THREAD_SECONDS
+    if shares < 2:
+        return 1
+    if e.passes_alone:
+        e.passes_alone -= 1
+        return 1
+    if e.threads == 0:
+        run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
+    return <int>max(min(shares, e.threads), 1)
+
+
+cdef void note_time(Sweep* sweep, double work, int threads, double seconds) noexcept nogil:
+    cdef Timing* timing = &sweep.term.timing[sweep.name]
+    if sweep.evaluator.stop:
+        return
+    if timing.work != work:
+        timing.work, timing.seconds = work, INFINITY
+    if threads > 1 and seconds > 1.5 * timing.seconds:
+        sweep.evaluator.passes_alone = 8
+    timing.seconds = min(timing.seconds, seconds * threads)
+
+
 cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
     cdef Py_ssize_t rows = sweep.term.rows, size = rounded_up(sweep.size), chunks = 1, chunk
@@ -189,13 +219,8 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     sweep.chunk_rows = ((rows + chunks - 1) // chunks + 63) & ~63
     sweep.slice_rows = (<Py_ssize_t>(SLICE_WORK / work * rows) + LEAST_ROWS) & ~(LEAST_ROWS - 1)
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
-    cdef double* pace = &sweep.term.pace[sweep.name]
+    cdef int threads = min(chunks, threads_that_pay(sweep, work))
     cdef double began = now()
-    cdef int threads = <int>max(min(chunks, work * (pace[0] or FASTEST_PACE) / THREAD_SECONDS), 1)
-    if threads > 1:
-        if e.threads == 0:
-            run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
-        threads = min(threads, e.threads)
     if not reserve(&e.partial, 8 + size * (chunks if threads > 1 else 1)):
         e.stop = OUT_OF_MEMORY
     elif threads > 1:
@@ -206,7 +231,7 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
             add_chunk(sweep, e.partial.data)
-    pace[0] = min(pace[0] or INFINITY, (now() - began) * threads / work)
+    note_time(sweep, work, threads, now() - began)
 
 
 cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept nogil:
