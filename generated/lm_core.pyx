@@ -94,8 +94,20 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 cdef extern from "<pthread.h>" nogil:
     ctypedef unsigned long pthread_t
+    ctypedef struct pthread_mutex_t:
+        pass
+    ctypedef struct pthread_cond_t:
+        pass
     int pthread_create(pthread_t*, const void*, void* (*)(void*) noexcept nogil, void*)
-    int pthread_join(pthread_t, void**)
+    int pthread_detach(pthread_t)
+    int pthread_mutex_init(pthread_mutex_t*, const void*)
+    int pthread_mutex_destroy(pthread_mutex_t*)
+    int pthread_mutex_lock(pthread_mutex_t*)
+    int pthread_mutex_unlock(pthread_mutex_t*)
+    int pthread_cond_init(pthread_cond_t*, const void*)
+    int pthread_cond_destroy(pthread_cond_t*)
+    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
+    int pthread_cond_signal(pthread_cond_t*)
 
 cdef extern from * nogil:
     """
@@ -144,38 +156,68 @@ cdef struct Team:
     Task task
     void* context
     Py_ssize_t count
-    Py_ssize_t claimed
+    Py_ssize_t claimed      # Tasks
+    Py_ssize_t arrived      # Threads
+    # Under the lock:
+    pthread_mutex_t lock
+    pthread_cond_t all_done
+    Py_ssize_t finished     # Tasks
+    int members             # Threads that still need this record
 
-cdef struct Member:
-    Team* team
-    int thread
-    pthread_t handle
+
+cdef void leave_team(Team* team, Py_ssize_t finished, bint waits) noexcept nogil:
+    pthread_mutex_lock(&team.lock)
+    team.finished += finished
+    if team.finished == team.count:
+        pthread_cond_signal(&team.all_done)
+    while waits and team.finished < team.count:
+        pthread_cond_wait(&team.all_done, &team.lock)
+    team.members -= 1
+    cdef bint last = team.members == 0
+    pthread_mutex_unlock(&team.lock)
+    if last:
+        pthread_cond_destroy(&team.all_done)
+        pthread_mutex_destroy(&team.lock)
+        free(team)
 
 
-cdef void* take_tasks(void* argument) noexcept nogil:
-    cdef Member* member = <Member*>argument
-    cdef Team* team = member.team
-    cdef Py_ssize_t index = claim(&team.claimed)
-    while index < team.count:
-        team.task(team.context, index, member.thread)
-        index = claim(&team.claimed)
+cdef Py_ssize_t take_tasks(Team* team, int thread) noexcept nogil:
+    cdef Py_ssize_t index, finished = 0
+    while (index := claim(&team.claimed)) < team.count:
+        team.task(team.context, index, thread)
+        finished += 1
+    return finished
+
+
+cdef void* help_team(void* argument) noexcept nogil:
+    cdef Team* team = <Team*>argument
+    leave_team(team, take_tasks(team, claim(&team.arrived)), False)
     return NULL
 
 
 cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noexcept nogil:
-    """Run tasks 0 to count - 1. The caller is thread 0, and no thread outlives the call, so forks are safe."""
-    cdef Team team = Team(task, context, count, 0)
-    cdef Member members[MOST_THREADS]
-    cdef int started = 1, k
+    """Run tasks 0 to count - 1, with the caller as thread 0.
+
+    No pool outlives the call, so forks are safe. The caller waits for tasks, not for threads: on a busy
+    machine, a helper may not start until all is done, and then just ends.
+    """
+    cdef Team* team = <Team*>calloc(1, sizeof(Team)) if threads > 1 else NULL
+    cdef pthread_t handle
+    cdef Py_ssize_t k
+    if team == NULL:
+        for k in range(count):
+            task(context, k, 0)
+        return
     threads = min(threads, MOST_THREADS)
-    for k in range(threads):
-        members[k].team, members[k].thread = &team, k
-    # If the system refuses a thread, those that did start do its share.
-    while started < threads and not pthread_create(&members[started].handle, NULL, take_tasks, &members[started]):
-        started += 1
-    take_tasks(&members[0])
-    for k in range(1, started):
-        pthread_join(members[k].handle, NULL)
+    team.task, team.context, team.count, team.arrived, team.members = task, context, count, 1, threads
+    pthread_mutex_init(&team.lock, NULL)
+    pthread_cond_init(&team.all_done, NULL)
+    for k in range(1, threads):
+        if pthread_create(&handle, NULL, help_team, team):  # The others do a refused thread's share.
+            leave_team(team, 0, False)
+        else:
+            pthread_detach(handle)
+    leave_team(team, take_tasks(team, 0), True)
 
 
 # Vectors, and the decompositions of small row-major matrices.
@@ -183,7 +225,8 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noe
 cdef extern from * nogil:
     """
     /* Cython cannot permit a sum to be reordered, which vectorising it needs. */
-    static __attribute__((noinline)) double symopt_long_inner(const double* a, const double* b, Py_ssize_t n) {
+    static __attribute__((noinline))
+    double symopt_long_inner(const double* a, const double* b, Py_ssize_t n) {
         double lanes[32] = {0}, sum = 0;
         Py_ssize_t i = 0, k;
         for (; i + 32 <= n; i += 32)
@@ -195,7 +238,8 @@ cdef extern from * nogil:
         return sum;
     }
     /* Out of line, so that the loops of a few entries beside it stay short. */
-    static __attribute__((noinline)) void symopt_long_add(double* y, double c, const double* x, Py_ssize_t n) {
+    static __attribute__((noinline))
+    void symopt_long_add(double* y, double c, const double* x, Py_ssize_t n) {
         _Pragma("omp simd")
         for (Py_ssize_t i = 0; i < n; i++) y[i] += c * x[i];
     }
@@ -367,7 +411,12 @@ cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays start
 cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef enum Errand:  # What compiled code asks of Python
-    LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE, EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
+    LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE
+    EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
+
+cdef struct Timing:  # Of one term's pass
+    double work
+    double seconds  # The least seen for that work, as if on one thread
 
 cdef struct TermRows:
     Py_ssize_t rows
@@ -377,7 +426,7 @@ cdef struct TermRows:
     Py_ssize_t pieces
     Py_ssize_t residuals
     Py_ssize_t whitened
-    double pace[PASS_COUNT]  # The best seen, or 0
+    Timing timing[PASS_COUNT]
 
 cdef struct Scratch:  # One thread's
     Buffer work
@@ -396,6 +445,7 @@ cdef struct Evaluator:
     bint loaded[PASS_COUNT]
     bint elsewhere          # Whether Python evaluates in place of the kernels
     int threads             # 0 until the default is needed
+    int passes_alone        # Those to run on one thread, because the other CPUs were found busy
     Scratch scratch[MOST_THREADS]
     Buffer partial
     void* owner             # The `Passes` that runs errands
@@ -418,7 +468,9 @@ cdef struct Sweep:  # One term's share of a pass
     Py_ssize_t slice_rows
 
 
-cdef void run_errand(Evaluator* e, Errand errand, Py_ssize_t n, const void* a, const void* b, void* c) noexcept nogil:
+cdef void run_errand(
+    Evaluator* e, Errand errand, Py_ssize_t n, const void* a, const void* b, void* c
+) noexcept nogil:
     """Ask Python. An exception is kept for the caller, and stops the solve."""
     with gil:
         (<Passes>e.owner).run_errand(errand, n, <double*>a, <double*>b, <double*>c)
@@ -507,8 +559,10 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
     cdef Py_ssize_t start = chunk * sweep.chunk_rows
     cdef Py_ssize_t stop = min(start + sweep.chunk_rows, sweep.term.rows)
     set_zero(out, sweep.size)
+    if sweep.size == 0:  # Rows go straight to their places.
+        out = sweep.out
     while start < stop and not peek(&sweep.evaluator.stop):
-        visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out if sweep.size else sweep.out, thread)
+        visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out, thread)
         start += sweep.slice_rows
         if thread == 0:
             check_clock(sweep.evaluator)
@@ -530,23 +584,44 @@ cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
     absorb_rows(sweep.out, n, part, n, n)
 
 
+cdef int threads_that_pay(Sweep* sweep, double work) noexcept nogil:
+    cdef Evaluator* e = sweep.evaluator
+    cdef Timing timing = sweep.term.timing[sweep.name]
+    cdef double pace = timing.seconds / timing.work if timing.work else FASTEST_PACE
+    cdef double shares = work * pace / THREAD_SECONDS
+    if shares < 2:
+        return 1
+    if e.passes_alone:
+        e.passes_alone -= 1
+        return 1
+    if e.threads == 0:
+        run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
+    return <int>max(min(shares, e.threads), 1)
+
+
+cdef void note_time(Sweep* sweep, double work, int threads, double seconds) noexcept nogil:
+    cdef Timing* timing = &sweep.term.timing[sweep.name]
+    if sweep.evaluator.stop:
+        return
+    if timing.work != work:
+        timing.work, timing.seconds = work, INFINITY
+    if threads > 1 and seconds > 1.5 * timing.seconds:
+        sweep.evaluator.passes_alone = 8
+    timing.seconds = min(timing.seconds, seconds * threads)
+
+
 cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
     cdef Py_ssize_t rows = sweep.term.rows, size = rounded_up(sweep.size), chunks = 1, chunk
     # A chunk must be large next to its sums, which are cleared and added once each.
-    cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0), rows // LEAST_ROWS)
-    while 2 * chunks <= min(most, MOST_CHUNKS):
+    cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0))
+    while 2 * chunks <= min(most, rows // LEAST_ROWS, MOST_CHUNKS):
         chunks *= 2
     sweep.chunk_rows = ((rows + chunks - 1) // chunks + 63) & ~63
     sweep.slice_rows = (<Py_ssize_t>(SLICE_WORK / work * rows) + LEAST_ROWS) & ~(LEAST_ROWS - 1)
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
-    cdef double* pace = &sweep.term.pace[sweep.name]
+    cdef int threads = min(chunks, threads_that_pay(sweep, work))
     cdef double began = now()
-    cdef int threads = <int>max(min(chunks, work * (pace[0] or FASTEST_PACE) / THREAD_SECONDS), 1)
-    if threads > 1:
-        if e.threads == 0:
-            run_errand(e, COUNT_THREADS, 0, NULL, NULL, NULL)
-        threads = min(threads, e.threads)
     if not reserve(&e.partial, 8 + size * (chunks if threads > 1 else 1)):
         e.stop = OUT_OF_MEMORY
     elif threads > 1:
@@ -557,7 +632,7 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
             add_chunk(sweep, e.partial.data)
-    pace[0] = min(pace[0] or INFINITY, (now() - began) * threads / work)
+    note_time(sweep, work, threads, now() - began)
 
 
 cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept nogil:
@@ -618,7 +693,7 @@ cdef bint evaluate_point(Evaluator* e, int name, Point* point) noexcept nogil:
 #
 # A stored M is an arrow: groups of parameters that meet only each other and the shared ones. A dense M is
 # an arrow without groups. It is factored as UᵀDU, groups first. Where that is not accurate enough, a dense
-# M is diagonalised, if possible from the triangular factor of the whitened rows, which keeps twice the digits.
+# M is diagonalised, if possible from the whitened rows' triangular factor, which keeps twice the digits.
 
 cdef double DOUBTFUL_PIVOT = 1e-9
 cdef double DENSE_CUTOFF = 1e-14
@@ -872,7 +947,9 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
 
 cdef inline bint is_doubtful(System* m) noexcept nogil:
     """Whether `factorise_carefully` would do better than the factor in hand."""
-    return not (m.least > DOUBTFUL_PIVOT or m.spectral or m.matrix_free or m.arms or m.d > LARGEST_DIAGONALISED)
+    if m.least > DOUBTFUL_PIVOT or m.spectral:
+        return False
+    return not (m.matrix_free or m.arms or m.d > LARGEST_DIAGONALISED)
 
 
 cdef bint take_root(System* m) noexcept nogil:
@@ -881,7 +958,8 @@ cdef bint take_root(System* m) noexcept nogil:
     if not (reserve(&m.square, 3 * n * n) and reserve(&m.root, n * n)):
         m.evaluator.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and m.has_whitened and not m.rooted:
-        m.rooted = run_pass(m.evaluator, WHITENED, m.at.x, NULL, m.root.data) and all_finite(m.root.data, n * n)
+        m.rooted = run_pass(m.evaluator, WHITENED, m.at.x, NULL, m.root.data)
+        m.rooted &= all_finite(m.root.data, n * n)
     return m.rooted
 
 
@@ -980,7 +1058,7 @@ cdef double model_decrease(System* m, const double* step) noexcept nogil:
 
 
 cdef bint null_part(System* m, double* v) noexcept nogil:
-    """Keep only the part of the step v along which M has no curvature. False if there is no such direction."""
+    """Keep only the part of the step v along which M has no curvature. False if M is not singular."""
     cdef Py_ssize_t r, c
     cdef bint singular = False
     for r in range(m.d):
@@ -1945,7 +2023,9 @@ cdef struct Accuracy:
     Py_ssize_t products
 
 
-cdef double reach(const double* weight, const double* x, const double* p, double radius, Py_ssize_t n) noexcept nogil:
+cdef double reach(
+    const double* weight, const double* x, const double* p, double radius, Py_ssize_t n
+) noexcept nogil:
     """The multiple of p that takes x to the weighted radius."""
     cdef double pp = 0, xp = 0, room = radius * radius
     cdef Py_ssize_t j
@@ -2140,11 +2220,12 @@ cdef bint place_trial(Solve* s, double length, const double* direction) noexcept
 cdef double first_bound(Solve* s, const double* direction) noexcept nogil:
     """The multiple of a direction that just reaches the nearest bound ahead."""
     cdef Py_ssize_t j
-    cdef double length = INFINITY
+    cdef double length = INFINITY, bound
     if s.constrained:
         for j in range(s.d):
             if direction[j] and not leaves_bounds(s, j, direction[j]):
-                length = min(length, ((s.high[j] if direction[j] > 0 else s.low[j]) - s.here.x[j]) / direction[j])
+                bound = s.high[j] if direction[j] > 0 else s.low[j]
+                length = min(length, (bound - s.here.x[j]) / direction[j])
     return length * (1 + 4 * DBL_EPSILON)
 
 
@@ -2204,6 +2285,7 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
     cdef Py_ssize_t j
+    cdef Accuracy accuracy
     cdef double forcing = 1e-12 if m.signed else 0.1
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
@@ -2215,9 +2297,8 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     if m.matrix_free:
         if s.iterations:  # Ever more accurately as the minimum nears, for superlinear convergence
             forcing = min(forcing, sqrt(sqrt(fabs(s.decrease) / (fabs(s.first_value - s.here.f) or 1))))
-        return descend_iteratively(
-            m, s.here.g, damping, s.weight, Accuracy(max(forcing, 1e-12), 0, INFINITY, 4 * s.d + 20), s.direction
-        )
+        accuracy = Accuracy(max(forcing, 1e-12), 0, INFINITY, 4 * s.d + 20)
+        return descend_iteratively(m, s.here.g, damping, s.weight, accuracy, s.direction)
     factorise(m, damping, s.weight)
     if damping == 0 and is_doubtful(m):
         factorise_carefully(m)
@@ -2318,7 +2399,7 @@ cdef double steepest_rate(Solve* s) noexcept nogil:
 
 
 cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
-    """The rate to try with a metric that is not on the scale of the Hessian, from the last step's curvature."""
+    """The rate to try with a metric on another scale than the Hessian's, from the last step's curvature."""
     cdef double curvature = gradient_change(s, s.probe) if s.iterations else 0
     if curvature > 0:
         multiply(&s.system, s.step, s.probe)
@@ -2463,7 +2544,8 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
-    return not (s.constrained or s.system.matrix_free) and s.system.least > 1e-6 and s.decrement > 1e4 * s.floor
+    cdef System* m = &s.system
+    return not (s.constrained or m.matrix_free) and m.least > 1e-6 and s.decrement > 1e4 * s.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -2498,7 +2580,7 @@ cdef bint try_bold_step(Solve* s, const double* step, double decrement, double l
 
 
 cdef bint fit_amplitudes(Solve* s) noexcept nogil:
-    """Step only in the parameters that enter linearly, if they are far too small and that is most of the misfit.
+    """Step only in the parameters that enter linearly, if their being too small is most of the misfit.
 
     While they are, so are the other parameters' derivatives, and so is the radius.
     """
@@ -2575,13 +2657,10 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     return False
 
 
-# Whether a stationary point is a minimum that the data determine. Each check gives 0 if it finds nothing,
-# MOVED if it found a lower point and went there, or the status with which the solve fails.
+# Looking at f far from a point, where its derivatives say nothing.
 
 cdef enum:
-    MOVED = -1
-    LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
-    LONG_STREAK = 8
+    MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
 
 cdef enum Shape:  # Of f on both sides of a point
     BOWL, FLAT, SLOPE, LOWER
@@ -2624,9 +2703,11 @@ cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcep
 cdef void mark_along(Solve* s, const double* v, Mark mark) noexcept nogil:
     """Mark the parameters that take part in a direction."""
     cdef Py_ssize_t j
+    cdef bint large
     cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
-        if fabs(v[j]) * s.system.scale[j] > least or (mark != UNDETERMINED and fabs(v[j]) > 0.1 * size_of(s, j)):
+        large = mark != UNDETERMINED and fabs(v[j]) > 0.1 * size_of(s, j)
+        if large or fabs(v[j]) * s.system.scale[j] > least:
             s.marks[j] = mark
 
 
@@ -2662,6 +2743,14 @@ cdef int probe(Solve* s, double* v, bint curved, Mark if_flat) noexcept nogil:
     return NO_EFFECT if shape == FLAT and if_flat == WITHOUT_EFFECT else 0
 
 
+# Whether a stationary point is a minimum that the data determine. Each check gives 0 if it finds nothing,
+# MOVED if it found a lower point and went there, or the status with which the solve fails.
+
+cdef enum:
+    LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
+    LONG_STREAK = 8
+
+
 cdef bint has_long_steps(Solve* s) noexcept nogil:
     """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
     cdef Py_ssize_t j
@@ -2683,7 +2772,7 @@ cdef int check_faint(Solve* s) noexcept nogil:
     cdef int verdict = 0
     cdef Mark if_flat = WITHOUT_EFFECT
     if not s.squares and s.here.magnitude < 1e-10 * (s.first_value - s.here.f):
-        faint, if_flat = INFINITY, UNMARKED  # f itself has faded away.
+        faint, if_flat = 1e-4 * (s.first_value - s.here.f), UNMARKED  # f itself has faded away.
     for turn in range(2):  # Along the way that was travelled, then away from zero
         suspect = False
         for j in range(s.d):
@@ -2772,10 +2861,18 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
         for j in range(offset[k], offset[k + 1]):
             if alive and is_dead(s, j):
                 s.probe[j], found = fabs(scattered(j)) * (s.here.x[j] or 1), True
-    if found and shape_along(s, s.probe, 1e3, s.noise) == FLAT and shape_along(s, s.probe, 0.9, s.noise) == FLAT:
+    found = found and shape_along(s, s.probe, 1e3, s.noise) == FLAT
+    if found and shape_along(s, s.probe, 0.9, s.noise) == FLAT:
         for j in range(s.d):
             if s.probe[j]:
                 s.marks[j] = UNDETERMINED
+
+
+cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
+    """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
+    set_zero(s.probe, s.d)
+    s.probe[j] = 0.5 * (size_of(s, j) or 1)
+    return shape_along(s, s.probe, 1, s.noise) == BOWL and shape_along(s, s.probe, 1e-3, s.noise) != LOWER
 
 
 cdef int check_dead(Solve* s, bint exact) noexcept nogil:
@@ -2792,11 +2889,7 @@ cdef int check_dead(Solve* s, bint exact) noexcept nogil:
         if is_dead(s, j):
             if exact:
                 s.marks[j] = UNDETERMINED
-                continue
-            # It may sit where its effect is of higher order, as x does in x⁴ at zero.
-            set_zero(s.probe, s.d)
-            s.probe[j] = 0.5 * (size_of(s, j) or 1)
-            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL or shape_along(s, s.probe, 1e-3, s.noise) == LOWER:
+            elif verdict or not is_flat_bottomed(s, j):
                 s.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
     return verdict
 
@@ -2814,7 +2907,8 @@ cdef int check_edge(Solve* s) noexcept nogil:
     for j in range(s.d):
         place, s.probe[j] = j * s.system.width + s.evaluator.slot[j], 0
         if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
-            s.here.m[place] > 1.2 * s.trial.m[place] or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
+            s.here.m[place] > 1.2 * s.trial.m[place]
+            or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
         ):
             s.probe[j], suspect = copysign(0.1 * s.system.unit[j], s.here.g[j]), True
     if not suspect:
@@ -2920,7 +3014,7 @@ cdef int certify(Solve* s) noexcept nogil:
     if not exact:
         if verdict == 0 and (s.metric == HESSIAN or suspect):
             verdict = check_hessian(s) if suspect else check_curvature(s)
-        if verdict == 0 or verdict == SADDLE:  # A plateau is the better explanation of a saddle with no way out.
+        if verdict == 0 or verdict == SADDLE:  # A saddle with no way out may be a plateau.
             verdict = check_faint(s) or verdict
         if verdict == 0 and has_long_steps(s):
             verdict = probe(s, s.probe, True, UNDETERMINED)
@@ -2942,11 +3036,12 @@ cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
 
 
 cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
-    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put just beyond that."""
+    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
     cdef const double* scale = s.system.scale
     cdef Py_ssize_t i
     cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
-    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * scale[j] * within:
+    cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
+    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
         return False
     while fabs(far - near) > 1e-14 * size_of(s, j) + 1e-9 * within:
         middle = 0.5 * (near + far)
@@ -2954,13 +3049,14 @@ cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
     slope_beyond(s, j, far)
     jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
     for i in range(s.d):  # Along an oblique kink, f might still fall.
-        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * scale[j] * within:
+        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * smooth:
             return False
     return s.trial.f <= s.here.f + 4 * s.noise + fabs(s.trial.g[j] * (far - near))
 
 
 cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
-    return max(1e-9 * min(size_of(s, j) or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size_of(s, j))
+    cdef double size = size_of(s, j)
+    return max(1e-9 * min(size or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size)
 
 
 cdef bint pin_kinks(Solve* s) noexcept nogil:
@@ -3087,7 +3183,7 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(s.d):
         s.probe[j] = -s.here.x[j] if s.direction[j] / s.here.x[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude <= 1e-6 * s.here.magnitude):
+    if not (place_trial(s, 1, s.probe) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
         return False
     s.rate, s.decrease = 0, s.here.f - s.trial.f
     return s.decrease >= 0
@@ -3365,7 +3461,7 @@ cdef Py_ssize_t* integers(values) except NULL:
 
 
 cdef void* address_of(array, Py_ssize_t size) except? NULL:
-    """Of an array that the caller keeps alive. It must be `size` contiguous bytes, unless that is negative."""
+    """Of an array that the caller keeps alive, and of `size` contiguous bytes unless that is negative."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES if size < 0 else PyBUF_C_CONTIGUOUS)
     cdef void* address = view.buf
@@ -3497,7 +3593,8 @@ cdef class Passes:
                 e.loaded[n] = True
             elif errand == EVALUATE_ELSEWHERE:
                 v = view_of(b, e.d).copy() if NATURAL_TIMES <= n <= OUTER_PRODUCT_TIMES else None
-                self.elsewhere(PASS_NAMES[n], view_of(a, e.d).copy(), v, view_of(c, result_size(e, n)), self.grouped)
+                x, out = view_of(a, e.d).copy(), view_of(c, result_size(e, n))
+                self.elsewhere(PASS_NAMES[n], x, v, out, self.grouped)
             elif errand == COUNT_THREADS:
                 e.threads = self.host.default_threads()
             elif errand == POLL:
@@ -3612,6 +3709,7 @@ cdef class Workspace(Passes):
         Passes.__init__(self, host, plan.layout, plan.structure.slots, plan.structure.width)
         cdef Solve* s = &self.state
         cdef System* m = &s.system
+        cdef const Py_ssize_t* offset = self.evaluator.offset
         cdef Py_ssize_t d = self.evaluator.d, k
         s.evaluator = m.evaluator = &self.evaluator
         s.d = m.d = d
@@ -3629,7 +3727,7 @@ cdef class Workspace(Passes):
         self.divide_memory(m.width if s.stores_metric or has_metric(s.method_pass) else 0)
         memset(s.amplitude, False, d)
         for k in plan.amplitudes:
-            memset(s.amplitude + self.evaluator.offset[k], True, self.evaluator.offset[k + 1] - self.evaluator.offset[k])
+            memset(s.amplitude + offset[k], True, offset[k + 1] - offset[k])
 
     cdef int divide_memory(self, Py_ssize_t width) except -1:
         cdef Solve* s = &self.state
@@ -3641,7 +3739,9 @@ cdef class Workspace(Passes):
             &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product,
             <double**>&s.fixed,
         ]
-        if not reserve(&self.memory, 24 * rounded_up(d) + 4 * rounded_up(d * width) + rounded_up(s.method.memory) + 32):
+        cdef Py_ssize_t point = SUMS_HEAD + 2 * rounded_up(d) + rounded_up(d * width)
+        cdef Py_ssize_t rest = rounded_up(d * width) + max(s.method.memory, 1)
+        if not reserve(&self.memory, 18 * rounded_up(d) + 3 * point + rest):
             raise MemoryError()
         cdef double* free_space = self.memory.data
         for k in range(18):

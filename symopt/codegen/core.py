@@ -22,6 +22,7 @@ MACHINERY = (
     "drivers/state.pxi",
     "drivers/line_search.pxi",
     "drivers/trust_region.pxi",
+    "drivers/probes.pxi",
     "drivers/certificate.pxi",
     "drivers/kinks.pxi",
     "drivers/solve.pxi",

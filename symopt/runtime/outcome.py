@@ -15,8 +15,8 @@ from .signature import PASSES, Signature
 from .status import CONVERGED, MESSAGES, STATUSES
 from .structure import symmetric
 
-UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT = 1, 2, 3
-"""The marks that the certificate puts on parameters."""
+RUNS_OFF, WITHOUT_EFFECT = 2, 3
+"""The marks that the certificate puts on the parameters that made a solve fail."""
 
 
 def on_bounds(given: Parameters, x: np.ndarray) -> list[int]:

@@ -2,87 +2,8 @@
 # MOVED if it found a lower point and went there, or the status with which the solve fails.
 
 cdef enum:
-    MOVED = -1
     LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
     LONG_STREAK = 8
-
-cdef enum Shape:  # Of f on both sides of a point
-    BOWL, FLAT, SLOPE, LOWER
-
-
-cdef double rise_along(Solve* s, double length, const double* v) noexcept nogil:
-    """How much higher f is there. Infinite beyond a bound, or where f is not finite."""
-    if not place_trial(s, min(length, first_bound(s, v)), v):
-        return INFINITY
-    evaluate_trial(s)
-    return s.trial.f - s.here.f
-
-
-cdef int leap(Solve* s) noexcept nogil:
-    """Go to a trial that no model of f predicted."""
-    s.last_decrement = s.radius = 0
-    set_zero(s.last_step, s.d)
-    if s.iterations >= s.max_iter:
-        return MAX_ITER
-    move(s)
-    return MOVED
-
-
-cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcept nogil:
-    """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
-    cdef int side, flat = 0
-    cdef double rise
-    s.highest_rise = 0
-    for side in range(2):
-        rise = rise_along(s, length, v)
-        s.highest_rise = max(s.highest_rise, rise)
-        if rise < -level:
-            return LOWER
-        # A bound that is reached at once says nothing of what lies beyond.
-        flat += rise <= level and (not s.clipped or first_bound(s, v) > 0.01 * length)
-        set_multiple(v, -1, v, s.d)
-    return BOWL if flat == 0 else SLOPE if flat == 1 else FLAT
-
-
-cdef void mark_along(Solve* s, const double* v, Mark mark) noexcept nogil:
-    """Mark the parameters that take part in a direction."""
-    cdef Py_ssize_t j
-    cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
-    for j in range(s.d):
-        if fabs(v[j]) * s.system.scale[j] > least or (mark != UNDETERMINED and fabs(v[j]) > 0.1 * size_of(s, j)):
-            s.marks[j] = mark
-
-
-cdef int probe(Solve* s, double* v, bint curved, Mark if_flat) noexcept nogil:
-    """Look along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
-
-    Where f is flat on one side and rises on the other, it has only been approaching a limit.
-    """
-    cdef Py_ssize_t j
-    cdef double relative = 0, predicted = 0, level = 16 * s.noise + 1e-12 * s.reference, length
-    cdef Shape shape
-    for j in range(s.d):
-        if v[j]:
-            relative = max(relative, fabs(v[j]) / max(size_of(s, j), fabs(v[j]) * 1e-30))
-    if not 0 < relative < INFINITY:
-        return 0
-    set_multiple(v, 0.9 / relative, v, s.d)
-    if not curved:  # A null direction is known only so well.
-        level += DBL_EPSILON * weighted_norm(s.system.scale, v, s.d) ** 2
-    shape = shape_along(s, v, 1, level)
-    if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
-        predicted = -model_decrease(&s.system, v) - inner(s.here.g, v, s.d)
-        length = sqrt(1e4 * level / predicted)
-        if 1 < length < INFINITY and s.highest_rise <= 10 * predicted + level:
-            shape = shape_along(s, v, length, 1e2 * level)
-    if shape == LOWER:
-        return leap(s)
-    if shape == SLOPE:
-        mark_along(s, v, RUNS_OFF)
-        return DIVERGED
-    if shape == FLAT and if_flat != UNMARKED:
-        mark_along(s, v, if_flat)
-    return NO_EFFECT if shape == FLAT and if_flat == WITHOUT_EFFECT else 0
 
 
 cdef bint has_long_steps(Solve* s) noexcept nogil:
@@ -195,10 +116,18 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
         for j in range(offset[k], offset[k + 1]):
             if alive and is_dead(s, j):
                 s.probe[j], found = fabs(scattered(j)) * (s.here.x[j] or 1), True
-    if found and shape_along(s, s.probe, 1e3, s.noise) == FLAT and shape_along(s, s.probe, 0.9, s.noise) == FLAT:
+    found = found and shape_along(s, s.probe, 1e3, s.noise) == FLAT
+    if found and shape_along(s, s.probe, 0.9, s.noise) == FLAT:
         for j in range(s.d):
             if s.probe[j]:
                 s.marks[j] = UNDETERMINED
+
+
+cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
+    """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
+    set_zero(s.probe, s.d)
+    s.probe[j] = 0.5 * (size_of(s, j) or 1)
+    return shape_along(s, s.probe, 1, s.noise) == BOWL and shape_along(s, s.probe, 1e-3, s.noise) != LOWER
 
 
 cdef int check_dead(Solve* s, bint exact) noexcept nogil:
@@ -215,11 +144,7 @@ cdef int check_dead(Solve* s, bint exact) noexcept nogil:
         if is_dead(s, j):
             if exact:
                 s.marks[j] = UNDETERMINED
-                continue
-            # It may sit where its effect is of higher order, as x does in x⁴ at zero.
-            set_zero(s.probe, s.d)
-            s.probe[j] = 0.5 * (size_of(s, j) or 1)
-            if verdict or shape_along(s, s.probe, 1, s.noise) != BOWL or shape_along(s, s.probe, 1e-3, s.noise) == LOWER:
+            elif verdict or not is_flat_bottomed(s, j):
                 s.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
     return verdict
 
@@ -237,7 +162,8 @@ cdef int check_edge(Solve* s) noexcept nogil:
     for j in range(s.d):
         place, s.probe[j] = j * s.system.width + s.evaluator.slot[j], 0
         if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
-            s.here.m[place] > 1.2 * s.trial.m[place] or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
+            s.here.m[place] > 1.2 * s.trial.m[place]
+            or s.here.m[place] * (s.here.x[j] - s.start[j]) ** 2 > 1e8 * s.pieces
         ):
             s.probe[j], suspect = copysign(0.1 * s.system.unit[j], s.here.g[j]), True
     if not suspect:
@@ -343,7 +269,7 @@ cdef int certify(Solve* s) noexcept nogil:
     if not exact:
         if verdict == 0 and (s.metric == HESSIAN or suspect):
             verdict = check_hessian(s) if suspect else check_curvature(s)
-        if verdict == 0 or verdict == SADDLE:  # A plateau is the better explanation of a saddle with no way out.
+        if verdict == 0 or verdict == SADDLE:  # A saddle with no way out may be a plateau.
             verdict = check_faint(s) or verdict
         if verdict == 0 and has_long_steps(s):
             verdict = probe(s, s.probe, True, UNDETERMINED)

@@ -13,11 +13,12 @@ cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
 
 
 cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
-    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put just beyond that."""
+    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
     cdef const double* scale = s.system.scale
     cdef Py_ssize_t i
     cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
-    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * scale[j] * within:
+    cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
+    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
         return False
     while fabs(far - near) > 1e-14 * size_of(s, j) + 1e-9 * within:
         middle = 0.5 * (near + far)
@@ -25,13 +26,14 @@ cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
     slope_beyond(s, j, far)
     jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
     for i in range(s.d):  # Along an oblique kink, f might still fall.
-        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * scale[j] * within:
+        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * smooth:
             return False
     return s.trial.f <= s.here.f + 4 * s.noise + fabs(s.trial.g[j] * (far - near))
 
 
 cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
-    return max(1e-9 * min(size_of(s, j) or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size_of(s, j))
+    cdef double size = size_of(s, j)
+    return max(1e-9 * min(size or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size)
 
 
 cdef bint pin_kinks(Solve* s) noexcept nogil:

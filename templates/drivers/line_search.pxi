@@ -92,7 +92,7 @@ cdef double steepest_rate(Solve* s) noexcept nogil:
 
 
 cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
-    """The rate to try with a metric that is not on the scale of the Hessian, from the last step's curvature."""
+    """The rate to try with a metric on another scale than the Hessian's, from the last step's curvature."""
     cdef double curvature = gradient_change(s, s.probe) if s.iterations else 0
     if curvature > 0:
         multiply(&s.system, s.step, s.probe)

@@ -101,7 +101,7 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
     cdef Py_ssize_t j
     for j in range(s.d):
         s.probe[j] = -s.here.x[j] if s.direction[j] / s.here.x[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.magnitude <= 1e-6 * s.here.magnitude):
+    if not (place_trial(s, 1, s.probe) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
         return False
     s.rate, s.decrease = 0, s.here.f - s.trial.f
     return s.decrease >= 0

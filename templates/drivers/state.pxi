@@ -125,11 +125,12 @@ cdef bint place_trial(Solve* s, double length, const double* direction) noexcept
 cdef double first_bound(Solve* s, const double* direction) noexcept nogil:
     """The multiple of a direction that just reaches the nearest bound ahead."""
     cdef Py_ssize_t j
-    cdef double length = INFINITY
+    cdef double length = INFINITY, bound
     if s.constrained:
         for j in range(s.d):
             if direction[j] and not leaves_bounds(s, j, direction[j]):
-                length = min(length, ((s.high[j] if direction[j] > 0 else s.low[j]) - s.here.x[j]) / direction[j])
+                bound = s.high[j] if direction[j] > 0 else s.low[j]
+                length = min(length, (bound - s.here.x[j]) / direction[j])
     return length * (1 + 4 * DBL_EPSILON)
 
 
@@ -189,6 +190,7 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
     cdef Py_ssize_t j
+    cdef Accuracy accuracy
     cdef double forcing = 1e-12 if m.signed else 0.1
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
@@ -200,9 +202,8 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     if m.matrix_free:
         if s.iterations:  # Ever more accurately as the minimum nears, for superlinear convergence
             forcing = min(forcing, sqrt(sqrt(fabs(s.decrease) / (fabs(s.first_value - s.here.f) or 1))))
-        return descend_iteratively(
-            m, s.here.g, damping, s.weight, Accuracy(max(forcing, 1e-12), 0, INFINITY, 4 * s.d + 20), s.direction
-        )
+        accuracy = Accuracy(max(forcing, 1e-12), 0, INFINITY, 4 * s.d + 20)
+        return descend_iteratively(m, s.here.g, damping, s.weight, accuracy, s.direction)
     factorise(m, damping, s.weight)
     if damping == 0 and is_doubtful(m):
         factorise_carefully(m)

@@ -75,7 +75,8 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
-    return not (s.constrained or s.system.matrix_free) and s.system.least > 1e-6 and s.decrement > 1e4 * s.floor
+    cdef System* m = &s.system
+    return not (s.constrained or m.matrix_free) and m.least > 1e-6 and s.decrement > 1e4 * s.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -110,7 +111,7 @@ cdef bint try_bold_step(Solve* s, const double* step, double decrement, double l
 
 
 cdef bint fit_amplitudes(Solve* s) noexcept nogil:
-    """Step only in the parameters that enter linearly, if they are far too small and that is most of the misfit.
+    """Step only in the parameters that enter linearly, if their being too small is most of the misfit.
 
     While they are, so are the other parameters' derivatives, and so is the radius.
     """

@@ -62,4 +62,5 @@ cdef void lbfgs_remember(Solve* s) noexcept nogil:
 
 cdef void define_lbfgs(Method* method, const double* options, Py_ssize_t d) noexcept nogil:
     method.direction, method.remember = lbfgs_direction, lbfgs_remember
-    method.memory, method.searches, method.flatness = 8 + <Py_ssize_t>options[0] * (8 + 2 * rounded_up(d)), True, 0.9
+    method.memory = 8 + <Py_ssize_t>options[0] * (8 + 2 * rounded_up(d))
+    method.searches, method.flatness = True, 0.9

@@ -7,7 +7,9 @@ cdef struct Accuracy:
     Py_ssize_t products
 
 
-cdef double reach(const double* weight, const double* x, const double* p, double radius, Py_ssize_t n) noexcept nogil:
+cdef double reach(
+    const double* weight, const double* x, const double* p, double radius, Py_ssize_t n
+) noexcept nogil:
     """The multiple of p that takes x to the weighted radius."""
     cdef double pp = 0, xp = 0, room = radius * radius
     cdef Py_ssize_t j

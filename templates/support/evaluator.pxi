@@ -16,7 +16,8 @@ cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays start
 cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef enum Errand:  # What compiled code asks of Python
-    LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE, EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
+    LOAD_KERNELS, EVALUATE_ELSEWHERE, COUNT_THREADS, POLL, REPORT_ITERATE
+    EIGENVECTORS, SINGULAR_VECTORS, CHOLESKY
 
 cdef struct Timing:  # Of one term's pass
     double work
@@ -72,7 +73,9 @@ cdef struct Sweep:  # One term's share of a pass
     Py_ssize_t slice_rows
 
 
-cdef void run_errand(Evaluator* e, Errand errand, Py_ssize_t n, const void* a, const void* b, void* c) noexcept nogil:
+cdef void run_errand(
+    Evaluator* e, Errand errand, Py_ssize_t n, const void* a, const void* b, void* c
+) noexcept nogil:
     """Ask Python. An exception is kept for the caller, and stops the solve."""
     with gil:
         (<Passes>e.owner).run_errand(errand, n, <double*>a, <double*>b, <double*>c)
@@ -161,8 +164,10 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
     cdef Py_ssize_t start = chunk * sweep.chunk_rows
     cdef Py_ssize_t stop = min(start + sweep.chunk_rows, sweep.term.rows)
     set_zero(out, sweep.size)
+    if sweep.size == 0:  # Rows go straight to their places.
+        out = sweep.out
     while start < stop and not peek(&sweep.evaluator.stop):
-        visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out if sweep.size else sweep.out, thread)
+        visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out, thread)
         start += sweep.slice_rows
         if thread == 0:
             check_clock(sweep.evaluator)
@@ -187,7 +192,8 @@ cdef void add_chunk(Sweep* sweep, double* part) noexcept nogil:
 cdef int threads_that_pay(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
     cdef Timing timing = sweep.term.timing[sweep.name]
-    cdef double shares = work * (timing.seconds / timing.work if timing.work else FASTEST_PACE) / THREAD_SECONDS
+    cdef double pace = timing.seconds / timing.work if timing.work else FASTEST_PACE
+    cdef double shares = work * pace / THREAD_SECONDS
     if shares < 2:
         return 1
     if e.passes_alone:
@@ -213,8 +219,8 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     cdef Evaluator* e = sweep.evaluator
     cdef Py_ssize_t rows = sweep.term.rows, size = rounded_up(sweep.size), chunks = 1, chunk
     # A chunk must be large next to its sums, which are cleared and added once each.
-    cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0), rows // LEAST_ROWS)
-    while 2 * chunks <= min(most, MOST_CHUNKS):
+    cdef double most = min(work / max(CHUNK_WORK, 32.0 * size), MOST_PARTIAL / (size + 1.0))
+    while 2 * chunks <= min(most, rows // LEAST_ROWS, MOST_CHUNKS):
         chunks *= 2
     sweep.chunk_rows = ((rows + chunks - 1) // chunks + 63) & ~63
     sweep.slice_rows = (<Py_ssize_t>(SLICE_WORK / work * rows) + LEAST_ROWS) & ~(LEAST_ROWS - 1)

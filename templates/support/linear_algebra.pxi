@@ -3,7 +3,8 @@
 cdef extern from * nogil:
     """
     /* Cython cannot permit a sum to be reordered, which vectorising it needs. */
-    static __attribute__((noinline)) double symopt_long_inner(const double* a, const double* b, Py_ssize_t n) {
+    static __attribute__((noinline))
+    double symopt_long_inner(const double* a, const double* b, Py_ssize_t n) {
         double lanes[32] = {0}, sum = 0;
         Py_ssize_t i = 0, k;
         for (; i + 32 <= n; i += 32)
@@ -15,7 +16,8 @@ cdef extern from * nogil:
         return sum;
     }
     /* Out of line, so that the loops of a few entries beside it stay short. */
-    static __attribute__((noinline)) void symopt_long_add(double* y, double c, const double* x, Py_ssize_t n) {
+    static __attribute__((noinline))
+    void symopt_long_add(double* y, double c, const double* x, Py_ssize_t n) {
         _Pragma("omp simd")
         for (Py_ssize_t i = 0; i < n; i++) y[i] += c * x[i];
     }

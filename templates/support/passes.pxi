@@ -33,7 +33,7 @@ cdef Py_ssize_t* integers(values) except NULL:
 
 
 cdef void* address_of(array, Py_ssize_t size) except? NULL:
-    """Of an array that the caller keeps alive. It must be `size` contiguous bytes, unless that is negative."""
+    """Of an array that the caller keeps alive, and of `size` contiguous bytes unless that is negative."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_STRIDES if size < 0 else PyBUF_C_CONTIGUOUS)
     cdef void* address = view.buf
@@ -165,7 +165,8 @@ cdef class Passes:
                 e.loaded[n] = True
             elif errand == EVALUATE_ELSEWHERE:
                 v = view_of(b, e.d).copy() if NATURAL_TIMES <= n <= OUTER_PRODUCT_TIMES else None
-                self.elsewhere(PASS_NAMES[n], view_of(a, e.d).copy(), v, view_of(c, result_size(e, n)), self.grouped)
+                x, out = view_of(a, e.d).copy(), view_of(c, result_size(e, n))
+                self.elsewhere(PASS_NAMES[n], x, v, out, self.grouped)
             elif errand == COUNT_THREADS:
                 e.threads = self.host.default_threads()
             elif errand == POLL:

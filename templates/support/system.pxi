@@ -2,7 +2,7 @@
 #
 # A stored M is an arrow: groups of parameters that meet only each other and the shared ones. A dense M is
 # an arrow without groups. It is factored as UᵀDU, groups first. Where that is not accurate enough, a dense
-# M is diagonalised, if possible from the triangular factor of the whitened rows, which keeps twice the digits.
+# M is diagonalised, if possible from the whitened rows' triangular factor, which keeps twice the digits.
 
 cdef double DOUBTFUL_PIVOT = 1e-9
 cdef double DENSE_CUTOFF = 1e-14
@@ -256,7 +256,9 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
 
 cdef inline bint is_doubtful(System* m) noexcept nogil:
     """Whether `factorise_carefully` would do better than the factor in hand."""
-    return not (m.least > DOUBTFUL_PIVOT or m.spectral or m.matrix_free or m.arms or m.d > LARGEST_DIAGONALISED)
+    if m.least > DOUBTFUL_PIVOT or m.spectral:
+        return False
+    return not (m.matrix_free or m.arms or m.d > LARGEST_DIAGONALISED)
 
 
 cdef bint take_root(System* m) noexcept nogil:
@@ -265,7 +267,8 @@ cdef bint take_root(System* m) noexcept nogil:
     if not (reserve(&m.square, 3 * n * n) and reserve(&m.root, n * n)):
         m.evaluator.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and m.has_whitened and not m.rooted:
-        m.rooted = run_pass(m.evaluator, WHITENED, m.at.x, NULL, m.root.data) and all_finite(m.root.data, n * n)
+        m.rooted = run_pass(m.evaluator, WHITENED, m.at.x, NULL, m.root.data)
+        m.rooted &= all_finite(m.root.data, n * n)
     return m.rooted
 
 
@@ -364,7 +367,7 @@ cdef double model_decrease(System* m, const double* step) noexcept nogil:
 
 
 cdef bint null_part(System* m, double* v) noexcept nogil:
-    """Keep only the part of the step v along which M has no curvature. False if there is no such direction."""
+    """Keep only the part of the step v along which M has no curvature. False if M is not singular."""
     cdef Py_ssize_t r, c
     cdef bint singular = False
     for r in range(m.d):

@@ -94,6 +94,7 @@ cdef class Workspace(Passes):
         Passes.__init__(self, host, plan.layout, plan.structure.slots, plan.structure.width)
         cdef Solve* s = &self.state
         cdef System* m = &s.system
+        cdef const Py_ssize_t* offset = self.evaluator.offset
         cdef Py_ssize_t d = self.evaluator.d, k
         s.evaluator = m.evaluator = &self.evaluator
         s.d = m.d = d
@@ -111,7 +112,7 @@ cdef class Workspace(Passes):
         self.divide_memory(m.width if s.stores_metric or has_metric(s.method_pass) else 0)
         memset(s.amplitude, False, d)
         for k in plan.amplitudes:
-            memset(s.amplitude + self.evaluator.offset[k], True, self.evaluator.offset[k + 1] - self.evaluator.offset[k])
+            memset(s.amplitude + offset[k], True, offset[k + 1] - offset[k])
 
     cdef int divide_memory(self, Py_ssize_t width) except -1:
         cdef Solve* s = &self.state
@@ -123,7 +124,9 @@ cdef class Workspace(Passes):
             &m.scale, &m.unit, &m.pivot, &m.slope, &m.y, &m.residual, &m.conjugate, &m.product,
             <double**>&s.fixed,
         ]
-        if not reserve(&self.memory, 24 * rounded_up(d) + 4 * rounded_up(d * width) + rounded_up(s.method.memory) + 32):
+        cdef Py_ssize_t point = SUMS_HEAD + 2 * rounded_up(d) + rounded_up(d * width)
+        cdef Py_ssize_t rest = rounded_up(d * width) + max(s.method.memory, 1)
+        if not reserve(&self.memory, 18 * rounded_up(d) + 3 * point + rest):
             raise MemoryError()
         cdef double* free_space = self.memory.data
         for k in range(18):
