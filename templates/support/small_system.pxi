@@ -1,34 +1,37 @@
 # The undamped step of a few parameters, written out for each size so that it stays in registers. In a fit of
 # few rows, the loops of `factorise` and `descend` would take longer than the pass over the data.
+# M is eliminated unscaled, so as not to wait for the scales' roots; the factor that is left is the scaled one.
 
 {% for n in small_sizes %}
 cdef double descend_{{ n }}(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
 {% for r in range(n) %}
-    cdef double unit{{ r }} = m.unit[{{ r }}], y{{ r }} = m.at.g[{{ r }}] * unit{{ r }}
+    cdef double unit{{ r }} = m.unit[{{ r }}], free{{ r }} = m.held[{{ r }}] == 0, y{{ r }} = m.at.g[{{ r }}] * free{{ r }}
 {% for c in range(r) %}
-    cdef double a{{ c }}{{ r }} = m.at.m[{{ r * n + c }}] * unit{{ c }} * unit{{ r }}
+    cdef double a{{ c }}{{ r }} = m.at.m[{{ r * n + c }}] * (free{{ c }} * free{{ r }})
 {% endfor %}
-    cdef double a{{ r }}{{ r }} = 1 if m.at.m[{{ r * n + r }}] > 0 or unit{{ r }} == 0 else -1
+    cdef double a{{ r }}{{ r }} = 1 if m.held[{{ r }}] else m.at.m[{{ r * n + r }}]
 {% endfor %}
 {% for r in range(n) %}
-    m.pivot[{{ r }}], m.slope[{{ r }}], inverse, least = a{{ r }}{{ r }}, y{{ r }}, 1 / a{{ r }}{{ r }}, min(least, a{{ r }}{{ r }})
+    inverse, m.slope[{{ r }}] = 1 / a{{ r }}{{ r }}, y{{ r }} * unit{{ r }}
+    m.pivot[{{ r }}] = pivot = 1 if m.held[{{ r }}] else a{{ r }}{{ r }} * unit{{ r }} * unit{{ r }}
+    least = min(least, pivot)
 {% for c in range(r + 1, n) %}
     ratio = a{{ r }}{{ c }} * inverse
 {% for k in range(c, n) %}
     a{{ c }}{{ k }} -= ratio * a{{ r }}{{ k }}
 {% endfor %}
     y{{ c }} -= ratio * y{{ r }}
-    m.factor[{{ r * n + c }}] = a{{ r }}{{ c }} = ratio
+    a{{ r }}{{ c }}, m.factor[{{ r * n + c }}] = ratio, ratio * unit{{ c }} * m.scale[{{ r }}]
 {% endfor %}
-    decrement += y{{ r }} * y{{ r }} * inverse
+    decrement += y{{ r }} * inverse * y{{ r }}
     y{{ r }} *= -inverse
 {% endfor %}
 {% for r in range(n) | reverse %}
 {% for c in range(r + 1, n) | reverse %}
     y{{ r }} -= a{{ r }}{{ c }} * y{{ c }}
 {% endfor %}
-    step[{{ r }}] = y{{ r }} * unit{{ r }}
+    step[{{ r }}] = y{{ r }}
 {% endfor %}
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
