@@ -1,4 +1,6 @@
 # cython: cdivision=True, boundscheck=False, wraparound=False, binding=False, cpow=True
+# distutils: extra_compile_args = -fno-tree-slp-vectorize
+# Packing the few entries of a small problem into vectors costs more in shuffles than it saves.
 # symopt's solver core. It reaches a model only through the addresses of its kernels.
 
 # The one interface between a model's kernels and the solver core. `symopt.runtime.signature.PASSES`
@@ -1096,292 +1098,325 @@ cdef void least_direction(System* m, double* out) noexcept nogil:
 
 # The undamped step of a few parameters, written out for each size so that it stays in registers. In a fit of
 # few rows, the loops of `factorise` and `descend` would take longer than the pass over the data.
+# M is eliminated unscaled, so as not to wait for the scales' roots; the factor that is left is the scaled one.
 
 cdef double descend_1(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
-    decrement += y0 * y0 * inverse
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_2(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[2] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[3] > 0 or unit1 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[2] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[3]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
-    decrement += y0 * y0 * inverse
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
-    decrement += y1 * y1 * inverse
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_3(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[3] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[4] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[6] * unit0 * unit2
-    cdef double a12 = m.at.m[7] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[8] > 0 or unit2 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[3] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[4]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[6] * (free0 * free2)
+    cdef double a12 = m.at.m[7] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[8]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
-    decrement += y0 * y0 * inverse
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     y2 -= ratio * y1
-    m.factor[5] = a12 = ratio
-    decrement += y1 * y1 * inverse
+    a12, m.factor[5] = ratio, ratio * unit2 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
-    decrement += y2 * y2 * inverse
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_4(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[4] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[5] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[8] * unit0 * unit2
-    cdef double a12 = m.at.m[9] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[10] > 0 or unit2 == 0 else -1
-    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
-    cdef double a03 = m.at.m[12] * unit0 * unit3
-    cdef double a13 = m.at.m[13] * unit1 * unit3
-    cdef double a23 = m.at.m[14] * unit2 * unit3
-    cdef double a33 = 1 if m.at.m[15] > 0 or unit3 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[4] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[5]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[8] * (free0 * free2)
+    cdef double a12 = m.at.m[9] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[10]
+    cdef double unit3 = m.unit[3], free3 = m.held[3] == 0, y3 = m.at.g[3] * free3
+    cdef double a03 = m.at.m[12] * (free0 * free3)
+    cdef double a13 = m.at.m[13] * (free1 * free3)
+    cdef double a23 = m.at.m[14] * (free2 * free3)
+    cdef double a33 = 1 if m.held[3] else m.at.m[15]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
     a13 -= ratio * a03
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     a23 -= ratio * a03
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
     ratio = a03 * inverse
     a33 -= ratio * a03
     y3 -= ratio * y0
-    m.factor[3] = a03 = ratio
-    decrement += y0 * y0 * inverse
+    a03, m.factor[3] = ratio, ratio * unit3 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     a23 -= ratio * a13
     y2 -= ratio * y1
-    m.factor[6] = a12 = ratio
+    a12, m.factor[6] = ratio, ratio * unit2 * m.scale[1]
     ratio = a13 * inverse
     a33 -= ratio * a13
     y3 -= ratio * y1
-    m.factor[7] = a13 = ratio
-    decrement += y1 * y1 * inverse
+    a13, m.factor[7] = ratio, ratio * unit3 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
     ratio = a23 * inverse
     a33 -= ratio * a23
     y3 -= ratio * y2
-    m.factor[11] = a23 = ratio
-    decrement += y2 * y2 * inverse
+    a23, m.factor[11] = ratio, ratio * unit3 * m.scale[2]
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
-    decrement += y3 * y3 * inverse
+    inverse, m.slope[3] = 1 / a33, y3 * unit3
+    m.pivot[3] = pivot = 1 if m.held[3] else a33 * unit3 * unit3
+    least = min(least, pivot)
+    decrement += y3 * inverse * y3
     y3 *= -inverse
-    step[3] = y3 * unit3
+    step[3] = y3
     y2 -= a23 * y3
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a13 * y3
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a03 * y3
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_5(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[5] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[6] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[10] * unit0 * unit2
-    cdef double a12 = m.at.m[11] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[12] > 0 or unit2 == 0 else -1
-    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
-    cdef double a03 = m.at.m[15] * unit0 * unit3
-    cdef double a13 = m.at.m[16] * unit1 * unit3
-    cdef double a23 = m.at.m[17] * unit2 * unit3
-    cdef double a33 = 1 if m.at.m[18] > 0 or unit3 == 0 else -1
-    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
-    cdef double a04 = m.at.m[20] * unit0 * unit4
-    cdef double a14 = m.at.m[21] * unit1 * unit4
-    cdef double a24 = m.at.m[22] * unit2 * unit4
-    cdef double a34 = m.at.m[23] * unit3 * unit4
-    cdef double a44 = 1 if m.at.m[24] > 0 or unit4 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[5] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[6]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[10] * (free0 * free2)
+    cdef double a12 = m.at.m[11] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[12]
+    cdef double unit3 = m.unit[3], free3 = m.held[3] == 0, y3 = m.at.g[3] * free3
+    cdef double a03 = m.at.m[15] * (free0 * free3)
+    cdef double a13 = m.at.m[16] * (free1 * free3)
+    cdef double a23 = m.at.m[17] * (free2 * free3)
+    cdef double a33 = 1 if m.held[3] else m.at.m[18]
+    cdef double unit4 = m.unit[4], free4 = m.held[4] == 0, y4 = m.at.g[4] * free4
+    cdef double a04 = m.at.m[20] * (free0 * free4)
+    cdef double a14 = m.at.m[21] * (free1 * free4)
+    cdef double a24 = m.at.m[22] * (free2 * free4)
+    cdef double a34 = m.at.m[23] * (free3 * free4)
+    cdef double a44 = 1 if m.held[4] else m.at.m[24]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
     a13 -= ratio * a03
     a14 -= ratio * a04
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     a23 -= ratio * a03
     a24 -= ratio * a04
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
     ratio = a03 * inverse
     a33 -= ratio * a03
     a34 -= ratio * a04
     y3 -= ratio * y0
-    m.factor[3] = a03 = ratio
+    a03, m.factor[3] = ratio, ratio * unit3 * m.scale[0]
     ratio = a04 * inverse
     a44 -= ratio * a04
     y4 -= ratio * y0
-    m.factor[4] = a04 = ratio
-    decrement += y0 * y0 * inverse
+    a04, m.factor[4] = ratio, ratio * unit4 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     a23 -= ratio * a13
     a24 -= ratio * a14
     y2 -= ratio * y1
-    m.factor[7] = a12 = ratio
+    a12, m.factor[7] = ratio, ratio * unit2 * m.scale[1]
     ratio = a13 * inverse
     a33 -= ratio * a13
     a34 -= ratio * a14
     y3 -= ratio * y1
-    m.factor[8] = a13 = ratio
+    a13, m.factor[8] = ratio, ratio * unit3 * m.scale[1]
     ratio = a14 * inverse
     a44 -= ratio * a14
     y4 -= ratio * y1
-    m.factor[9] = a14 = ratio
-    decrement += y1 * y1 * inverse
+    a14, m.factor[9] = ratio, ratio * unit4 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
     ratio = a23 * inverse
     a33 -= ratio * a23
     a34 -= ratio * a24
     y3 -= ratio * y2
-    m.factor[13] = a23 = ratio
+    a23, m.factor[13] = ratio, ratio * unit3 * m.scale[2]
     ratio = a24 * inverse
     a44 -= ratio * a24
     y4 -= ratio * y2
-    m.factor[14] = a24 = ratio
-    decrement += y2 * y2 * inverse
+    a24, m.factor[14] = ratio, ratio * unit4 * m.scale[2]
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    inverse, m.slope[3] = 1 / a33, y3 * unit3
+    m.pivot[3] = pivot = 1 if m.held[3] else a33 * unit3 * unit3
+    least = min(least, pivot)
     ratio = a34 * inverse
     a44 -= ratio * a34
     y4 -= ratio * y3
-    m.factor[19] = a34 = ratio
-    decrement += y3 * y3 * inverse
+    a34, m.factor[19] = ratio, ratio * unit4 * m.scale[3]
+    decrement += y3 * inverse * y3
     y3 *= -inverse
-    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
-    decrement += y4 * y4 * inverse
+    inverse, m.slope[4] = 1 / a44, y4 * unit4
+    m.pivot[4] = pivot = 1 if m.held[4] else a44 * unit4 * unit4
+    least = min(least, pivot)
+    decrement += y4 * inverse * y4
     y4 *= -inverse
-    step[4] = y4 * unit4
+    step[4] = y4
     y3 -= a34 * y4
-    step[3] = y3 * unit3
+    step[3] = y3
     y2 -= a24 * y4
     y2 -= a23 * y3
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a14 * y4
     y1 -= a13 * y3
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a04 * y4
     y0 -= a03 * y3
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_6(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[6] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[7] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[12] * unit0 * unit2
-    cdef double a12 = m.at.m[13] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[14] > 0 or unit2 == 0 else -1
-    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
-    cdef double a03 = m.at.m[18] * unit0 * unit3
-    cdef double a13 = m.at.m[19] * unit1 * unit3
-    cdef double a23 = m.at.m[20] * unit2 * unit3
-    cdef double a33 = 1 if m.at.m[21] > 0 or unit3 == 0 else -1
-    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
-    cdef double a04 = m.at.m[24] * unit0 * unit4
-    cdef double a14 = m.at.m[25] * unit1 * unit4
-    cdef double a24 = m.at.m[26] * unit2 * unit4
-    cdef double a34 = m.at.m[27] * unit3 * unit4
-    cdef double a44 = 1 if m.at.m[28] > 0 or unit4 == 0 else -1
-    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
-    cdef double a05 = m.at.m[30] * unit0 * unit5
-    cdef double a15 = m.at.m[31] * unit1 * unit5
-    cdef double a25 = m.at.m[32] * unit2 * unit5
-    cdef double a35 = m.at.m[33] * unit3 * unit5
-    cdef double a45 = m.at.m[34] * unit4 * unit5
-    cdef double a55 = 1 if m.at.m[35] > 0 or unit5 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[6] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[7]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[12] * (free0 * free2)
+    cdef double a12 = m.at.m[13] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[14]
+    cdef double unit3 = m.unit[3], free3 = m.held[3] == 0, y3 = m.at.g[3] * free3
+    cdef double a03 = m.at.m[18] * (free0 * free3)
+    cdef double a13 = m.at.m[19] * (free1 * free3)
+    cdef double a23 = m.at.m[20] * (free2 * free3)
+    cdef double a33 = 1 if m.held[3] else m.at.m[21]
+    cdef double unit4 = m.unit[4], free4 = m.held[4] == 0, y4 = m.at.g[4] * free4
+    cdef double a04 = m.at.m[24] * (free0 * free4)
+    cdef double a14 = m.at.m[25] * (free1 * free4)
+    cdef double a24 = m.at.m[26] * (free2 * free4)
+    cdef double a34 = m.at.m[27] * (free3 * free4)
+    cdef double a44 = 1 if m.held[4] else m.at.m[28]
+    cdef double unit5 = m.unit[5], free5 = m.held[5] == 0, y5 = m.at.g[5] * free5
+    cdef double a05 = m.at.m[30] * (free0 * free5)
+    cdef double a15 = m.at.m[31] * (free1 * free5)
+    cdef double a25 = m.at.m[32] * (free2 * free5)
+    cdef double a35 = m.at.m[33] * (free3 * free5)
+    cdef double a45 = m.at.m[34] * (free4 * free5)
+    cdef double a55 = 1 if m.held[5] else m.at.m[35]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
@@ -1389,159 +1424,171 @@ cdef double descend_6(System* m, double* step) noexcept nogil:
     a14 -= ratio * a04
     a15 -= ratio * a05
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     a23 -= ratio * a03
     a24 -= ratio * a04
     a25 -= ratio * a05
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
     ratio = a03 * inverse
     a33 -= ratio * a03
     a34 -= ratio * a04
     a35 -= ratio * a05
     y3 -= ratio * y0
-    m.factor[3] = a03 = ratio
+    a03, m.factor[3] = ratio, ratio * unit3 * m.scale[0]
     ratio = a04 * inverse
     a44 -= ratio * a04
     a45 -= ratio * a05
     y4 -= ratio * y0
-    m.factor[4] = a04 = ratio
+    a04, m.factor[4] = ratio, ratio * unit4 * m.scale[0]
     ratio = a05 * inverse
     a55 -= ratio * a05
     y5 -= ratio * y0
-    m.factor[5] = a05 = ratio
-    decrement += y0 * y0 * inverse
+    a05, m.factor[5] = ratio, ratio * unit5 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     a23 -= ratio * a13
     a24 -= ratio * a14
     a25 -= ratio * a15
     y2 -= ratio * y1
-    m.factor[8] = a12 = ratio
+    a12, m.factor[8] = ratio, ratio * unit2 * m.scale[1]
     ratio = a13 * inverse
     a33 -= ratio * a13
     a34 -= ratio * a14
     a35 -= ratio * a15
     y3 -= ratio * y1
-    m.factor[9] = a13 = ratio
+    a13, m.factor[9] = ratio, ratio * unit3 * m.scale[1]
     ratio = a14 * inverse
     a44 -= ratio * a14
     a45 -= ratio * a15
     y4 -= ratio * y1
-    m.factor[10] = a14 = ratio
+    a14, m.factor[10] = ratio, ratio * unit4 * m.scale[1]
     ratio = a15 * inverse
     a55 -= ratio * a15
     y5 -= ratio * y1
-    m.factor[11] = a15 = ratio
-    decrement += y1 * y1 * inverse
+    a15, m.factor[11] = ratio, ratio * unit5 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
     ratio = a23 * inverse
     a33 -= ratio * a23
     a34 -= ratio * a24
     a35 -= ratio * a25
     y3 -= ratio * y2
-    m.factor[15] = a23 = ratio
+    a23, m.factor[15] = ratio, ratio * unit3 * m.scale[2]
     ratio = a24 * inverse
     a44 -= ratio * a24
     a45 -= ratio * a25
     y4 -= ratio * y2
-    m.factor[16] = a24 = ratio
+    a24, m.factor[16] = ratio, ratio * unit4 * m.scale[2]
     ratio = a25 * inverse
     a55 -= ratio * a25
     y5 -= ratio * y2
-    m.factor[17] = a25 = ratio
-    decrement += y2 * y2 * inverse
+    a25, m.factor[17] = ratio, ratio * unit5 * m.scale[2]
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    inverse, m.slope[3] = 1 / a33, y3 * unit3
+    m.pivot[3] = pivot = 1 if m.held[3] else a33 * unit3 * unit3
+    least = min(least, pivot)
     ratio = a34 * inverse
     a44 -= ratio * a34
     a45 -= ratio * a35
     y4 -= ratio * y3
-    m.factor[22] = a34 = ratio
+    a34, m.factor[22] = ratio, ratio * unit4 * m.scale[3]
     ratio = a35 * inverse
     a55 -= ratio * a35
     y5 -= ratio * y3
-    m.factor[23] = a35 = ratio
-    decrement += y3 * y3 * inverse
+    a35, m.factor[23] = ratio, ratio * unit5 * m.scale[3]
+    decrement += y3 * inverse * y3
     y3 *= -inverse
-    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    inverse, m.slope[4] = 1 / a44, y4 * unit4
+    m.pivot[4] = pivot = 1 if m.held[4] else a44 * unit4 * unit4
+    least = min(least, pivot)
     ratio = a45 * inverse
     a55 -= ratio * a45
     y5 -= ratio * y4
-    m.factor[29] = a45 = ratio
-    decrement += y4 * y4 * inverse
+    a45, m.factor[29] = ratio, ratio * unit5 * m.scale[4]
+    decrement += y4 * inverse * y4
     y4 *= -inverse
-    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
-    decrement += y5 * y5 * inverse
+    inverse, m.slope[5] = 1 / a55, y5 * unit5
+    m.pivot[5] = pivot = 1 if m.held[5] else a55 * unit5 * unit5
+    least = min(least, pivot)
+    decrement += y5 * inverse * y5
     y5 *= -inverse
-    step[5] = y5 * unit5
+    step[5] = y5
     y4 -= a45 * y5
-    step[4] = y4 * unit4
+    step[4] = y4
     y3 -= a35 * y5
     y3 -= a34 * y4
-    step[3] = y3 * unit3
+    step[3] = y3
     y2 -= a25 * y5
     y2 -= a24 * y4
     y2 -= a23 * y3
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a15 * y5
     y1 -= a14 * y4
     y1 -= a13 * y3
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a05 * y5
     y0 -= a04 * y4
     y0 -= a03 * y3
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_7(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[7] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[8] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[14] * unit0 * unit2
-    cdef double a12 = m.at.m[15] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[16] > 0 or unit2 == 0 else -1
-    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
-    cdef double a03 = m.at.m[21] * unit0 * unit3
-    cdef double a13 = m.at.m[22] * unit1 * unit3
-    cdef double a23 = m.at.m[23] * unit2 * unit3
-    cdef double a33 = 1 if m.at.m[24] > 0 or unit3 == 0 else -1
-    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
-    cdef double a04 = m.at.m[28] * unit0 * unit4
-    cdef double a14 = m.at.m[29] * unit1 * unit4
-    cdef double a24 = m.at.m[30] * unit2 * unit4
-    cdef double a34 = m.at.m[31] * unit3 * unit4
-    cdef double a44 = 1 if m.at.m[32] > 0 or unit4 == 0 else -1
-    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
-    cdef double a05 = m.at.m[35] * unit0 * unit5
-    cdef double a15 = m.at.m[36] * unit1 * unit5
-    cdef double a25 = m.at.m[37] * unit2 * unit5
-    cdef double a35 = m.at.m[38] * unit3 * unit5
-    cdef double a45 = m.at.m[39] * unit4 * unit5
-    cdef double a55 = 1 if m.at.m[40] > 0 or unit5 == 0 else -1
-    cdef double unit6 = m.unit[6], y6 = m.at.g[6] * unit6
-    cdef double a06 = m.at.m[42] * unit0 * unit6
-    cdef double a16 = m.at.m[43] * unit1 * unit6
-    cdef double a26 = m.at.m[44] * unit2 * unit6
-    cdef double a36 = m.at.m[45] * unit3 * unit6
-    cdef double a46 = m.at.m[46] * unit4 * unit6
-    cdef double a56 = m.at.m[47] * unit5 * unit6
-    cdef double a66 = 1 if m.at.m[48] > 0 or unit6 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[7] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[8]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[14] * (free0 * free2)
+    cdef double a12 = m.at.m[15] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[16]
+    cdef double unit3 = m.unit[3], free3 = m.held[3] == 0, y3 = m.at.g[3] * free3
+    cdef double a03 = m.at.m[21] * (free0 * free3)
+    cdef double a13 = m.at.m[22] * (free1 * free3)
+    cdef double a23 = m.at.m[23] * (free2 * free3)
+    cdef double a33 = 1 if m.held[3] else m.at.m[24]
+    cdef double unit4 = m.unit[4], free4 = m.held[4] == 0, y4 = m.at.g[4] * free4
+    cdef double a04 = m.at.m[28] * (free0 * free4)
+    cdef double a14 = m.at.m[29] * (free1 * free4)
+    cdef double a24 = m.at.m[30] * (free2 * free4)
+    cdef double a34 = m.at.m[31] * (free3 * free4)
+    cdef double a44 = 1 if m.held[4] else m.at.m[32]
+    cdef double unit5 = m.unit[5], free5 = m.held[5] == 0, y5 = m.at.g[5] * free5
+    cdef double a05 = m.at.m[35] * (free0 * free5)
+    cdef double a15 = m.at.m[36] * (free1 * free5)
+    cdef double a25 = m.at.m[37] * (free2 * free5)
+    cdef double a35 = m.at.m[38] * (free3 * free5)
+    cdef double a45 = m.at.m[39] * (free4 * free5)
+    cdef double a55 = 1 if m.held[5] else m.at.m[40]
+    cdef double unit6 = m.unit[6], free6 = m.held[6] == 0, y6 = m.at.g[6] * free6
+    cdef double a06 = m.at.m[42] * (free0 * free6)
+    cdef double a16 = m.at.m[43] * (free1 * free6)
+    cdef double a26 = m.at.m[44] * (free2 * free6)
+    cdef double a36 = m.at.m[45] * (free3 * free6)
+    cdef double a46 = m.at.m[46] * (free4 * free6)
+    cdef double a56 = m.at.m[47] * (free5 * free6)
+    cdef double a66 = 1 if m.held[6] else m.at.m[48]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
@@ -1550,7 +1597,7 @@ cdef double descend_7(System* m, double* step) noexcept nogil:
     a15 -= ratio * a05
     a16 -= ratio * a06
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     a23 -= ratio * a03
@@ -1558,32 +1605,34 @@ cdef double descend_7(System* m, double* step) noexcept nogil:
     a25 -= ratio * a05
     a26 -= ratio * a06
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
     ratio = a03 * inverse
     a33 -= ratio * a03
     a34 -= ratio * a04
     a35 -= ratio * a05
     a36 -= ratio * a06
     y3 -= ratio * y0
-    m.factor[3] = a03 = ratio
+    a03, m.factor[3] = ratio, ratio * unit3 * m.scale[0]
     ratio = a04 * inverse
     a44 -= ratio * a04
     a45 -= ratio * a05
     a46 -= ratio * a06
     y4 -= ratio * y0
-    m.factor[4] = a04 = ratio
+    a04, m.factor[4] = ratio, ratio * unit4 * m.scale[0]
     ratio = a05 * inverse
     a55 -= ratio * a05
     a56 -= ratio * a06
     y5 -= ratio * y0
-    m.factor[5] = a05 = ratio
+    a05, m.factor[5] = ratio, ratio * unit5 * m.scale[0]
     ratio = a06 * inverse
     a66 -= ratio * a06
     y6 -= ratio * y0
-    m.factor[6] = a06 = ratio
-    decrement += y0 * y0 * inverse
+    a06, m.factor[6] = ratio, ratio * unit6 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     a23 -= ratio * a13
@@ -1591,175 +1640,187 @@ cdef double descend_7(System* m, double* step) noexcept nogil:
     a25 -= ratio * a15
     a26 -= ratio * a16
     y2 -= ratio * y1
-    m.factor[9] = a12 = ratio
+    a12, m.factor[9] = ratio, ratio * unit2 * m.scale[1]
     ratio = a13 * inverse
     a33 -= ratio * a13
     a34 -= ratio * a14
     a35 -= ratio * a15
     a36 -= ratio * a16
     y3 -= ratio * y1
-    m.factor[10] = a13 = ratio
+    a13, m.factor[10] = ratio, ratio * unit3 * m.scale[1]
     ratio = a14 * inverse
     a44 -= ratio * a14
     a45 -= ratio * a15
     a46 -= ratio * a16
     y4 -= ratio * y1
-    m.factor[11] = a14 = ratio
+    a14, m.factor[11] = ratio, ratio * unit4 * m.scale[1]
     ratio = a15 * inverse
     a55 -= ratio * a15
     a56 -= ratio * a16
     y5 -= ratio * y1
-    m.factor[12] = a15 = ratio
+    a15, m.factor[12] = ratio, ratio * unit5 * m.scale[1]
     ratio = a16 * inverse
     a66 -= ratio * a16
     y6 -= ratio * y1
-    m.factor[13] = a16 = ratio
-    decrement += y1 * y1 * inverse
+    a16, m.factor[13] = ratio, ratio * unit6 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
     ratio = a23 * inverse
     a33 -= ratio * a23
     a34 -= ratio * a24
     a35 -= ratio * a25
     a36 -= ratio * a26
     y3 -= ratio * y2
-    m.factor[17] = a23 = ratio
+    a23, m.factor[17] = ratio, ratio * unit3 * m.scale[2]
     ratio = a24 * inverse
     a44 -= ratio * a24
     a45 -= ratio * a25
     a46 -= ratio * a26
     y4 -= ratio * y2
-    m.factor[18] = a24 = ratio
+    a24, m.factor[18] = ratio, ratio * unit4 * m.scale[2]
     ratio = a25 * inverse
     a55 -= ratio * a25
     a56 -= ratio * a26
     y5 -= ratio * y2
-    m.factor[19] = a25 = ratio
+    a25, m.factor[19] = ratio, ratio * unit5 * m.scale[2]
     ratio = a26 * inverse
     a66 -= ratio * a26
     y6 -= ratio * y2
-    m.factor[20] = a26 = ratio
-    decrement += y2 * y2 * inverse
+    a26, m.factor[20] = ratio, ratio * unit6 * m.scale[2]
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    inverse, m.slope[3] = 1 / a33, y3 * unit3
+    m.pivot[3] = pivot = 1 if m.held[3] else a33 * unit3 * unit3
+    least = min(least, pivot)
     ratio = a34 * inverse
     a44 -= ratio * a34
     a45 -= ratio * a35
     a46 -= ratio * a36
     y4 -= ratio * y3
-    m.factor[25] = a34 = ratio
+    a34, m.factor[25] = ratio, ratio * unit4 * m.scale[3]
     ratio = a35 * inverse
     a55 -= ratio * a35
     a56 -= ratio * a36
     y5 -= ratio * y3
-    m.factor[26] = a35 = ratio
+    a35, m.factor[26] = ratio, ratio * unit5 * m.scale[3]
     ratio = a36 * inverse
     a66 -= ratio * a36
     y6 -= ratio * y3
-    m.factor[27] = a36 = ratio
-    decrement += y3 * y3 * inverse
+    a36, m.factor[27] = ratio, ratio * unit6 * m.scale[3]
+    decrement += y3 * inverse * y3
     y3 *= -inverse
-    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    inverse, m.slope[4] = 1 / a44, y4 * unit4
+    m.pivot[4] = pivot = 1 if m.held[4] else a44 * unit4 * unit4
+    least = min(least, pivot)
     ratio = a45 * inverse
     a55 -= ratio * a45
     a56 -= ratio * a46
     y5 -= ratio * y4
-    m.factor[33] = a45 = ratio
+    a45, m.factor[33] = ratio, ratio * unit5 * m.scale[4]
     ratio = a46 * inverse
     a66 -= ratio * a46
     y6 -= ratio * y4
-    m.factor[34] = a46 = ratio
-    decrement += y4 * y4 * inverse
+    a46, m.factor[34] = ratio, ratio * unit6 * m.scale[4]
+    decrement += y4 * inverse * y4
     y4 *= -inverse
-    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
+    inverse, m.slope[5] = 1 / a55, y5 * unit5
+    m.pivot[5] = pivot = 1 if m.held[5] else a55 * unit5 * unit5
+    least = min(least, pivot)
     ratio = a56 * inverse
     a66 -= ratio * a56
     y6 -= ratio * y5
-    m.factor[41] = a56 = ratio
-    decrement += y5 * y5 * inverse
+    a56, m.factor[41] = ratio, ratio * unit6 * m.scale[5]
+    decrement += y5 * inverse * y5
     y5 *= -inverse
-    m.pivot[6], m.slope[6], inverse, least = a66, y6, 1 / a66, min(least, a66)
-    decrement += y6 * y6 * inverse
+    inverse, m.slope[6] = 1 / a66, y6 * unit6
+    m.pivot[6] = pivot = 1 if m.held[6] else a66 * unit6 * unit6
+    least = min(least, pivot)
+    decrement += y6 * inverse * y6
     y6 *= -inverse
-    step[6] = y6 * unit6
+    step[6] = y6
     y5 -= a56 * y6
-    step[5] = y5 * unit5
+    step[5] = y5
     y4 -= a46 * y6
     y4 -= a45 * y5
-    step[4] = y4 * unit4
+    step[4] = y4
     y3 -= a36 * y6
     y3 -= a35 * y5
     y3 -= a34 * y4
-    step[3] = y3 * unit3
+    step[3] = y3
     y2 -= a26 * y6
     y2 -= a25 * y5
     y2 -= a24 * y4
     y2 -= a23 * y3
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a16 * y6
     y1 -= a15 * y5
     y1 -= a14 * y4
     y1 -= a13 * y3
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a06 * y6
     y0 -= a05 * y5
     y0 -= a04 * y4
     y0 -= a03 * y3
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 
 
 cdef double descend_8(System* m, double* step) noexcept nogil:
-    cdef double inverse, ratio, least = INFINITY, decrement = 0
-    cdef double unit0 = m.unit[0], y0 = m.at.g[0] * unit0
-    cdef double a00 = 1 if m.at.m[0] > 0 or unit0 == 0 else -1
-    cdef double unit1 = m.unit[1], y1 = m.at.g[1] * unit1
-    cdef double a01 = m.at.m[8] * unit0 * unit1
-    cdef double a11 = 1 if m.at.m[9] > 0 or unit1 == 0 else -1
-    cdef double unit2 = m.unit[2], y2 = m.at.g[2] * unit2
-    cdef double a02 = m.at.m[16] * unit0 * unit2
-    cdef double a12 = m.at.m[17] * unit1 * unit2
-    cdef double a22 = 1 if m.at.m[18] > 0 or unit2 == 0 else -1
-    cdef double unit3 = m.unit[3], y3 = m.at.g[3] * unit3
-    cdef double a03 = m.at.m[24] * unit0 * unit3
-    cdef double a13 = m.at.m[25] * unit1 * unit3
-    cdef double a23 = m.at.m[26] * unit2 * unit3
-    cdef double a33 = 1 if m.at.m[27] > 0 or unit3 == 0 else -1
-    cdef double unit4 = m.unit[4], y4 = m.at.g[4] * unit4
-    cdef double a04 = m.at.m[32] * unit0 * unit4
-    cdef double a14 = m.at.m[33] * unit1 * unit4
-    cdef double a24 = m.at.m[34] * unit2 * unit4
-    cdef double a34 = m.at.m[35] * unit3 * unit4
-    cdef double a44 = 1 if m.at.m[36] > 0 or unit4 == 0 else -1
-    cdef double unit5 = m.unit[5], y5 = m.at.g[5] * unit5
-    cdef double a05 = m.at.m[40] * unit0 * unit5
-    cdef double a15 = m.at.m[41] * unit1 * unit5
-    cdef double a25 = m.at.m[42] * unit2 * unit5
-    cdef double a35 = m.at.m[43] * unit3 * unit5
-    cdef double a45 = m.at.m[44] * unit4 * unit5
-    cdef double a55 = 1 if m.at.m[45] > 0 or unit5 == 0 else -1
-    cdef double unit6 = m.unit[6], y6 = m.at.g[6] * unit6
-    cdef double a06 = m.at.m[48] * unit0 * unit6
-    cdef double a16 = m.at.m[49] * unit1 * unit6
-    cdef double a26 = m.at.m[50] * unit2 * unit6
-    cdef double a36 = m.at.m[51] * unit3 * unit6
-    cdef double a46 = m.at.m[52] * unit4 * unit6
-    cdef double a56 = m.at.m[53] * unit5 * unit6
-    cdef double a66 = 1 if m.at.m[54] > 0 or unit6 == 0 else -1
-    cdef double unit7 = m.unit[7], y7 = m.at.g[7] * unit7
-    cdef double a07 = m.at.m[56] * unit0 * unit7
-    cdef double a17 = m.at.m[57] * unit1 * unit7
-    cdef double a27 = m.at.m[58] * unit2 * unit7
-    cdef double a37 = m.at.m[59] * unit3 * unit7
-    cdef double a47 = m.at.m[60] * unit4 * unit7
-    cdef double a57 = m.at.m[61] * unit5 * unit7
-    cdef double a67 = m.at.m[62] * unit6 * unit7
-    cdef double a77 = 1 if m.at.m[63] > 0 or unit7 == 0 else -1
-    m.pivot[0], m.slope[0], inverse, least = a00, y0, 1 / a00, min(least, a00)
+    cdef double inverse, pivot, ratio, least = INFINITY, decrement = 0
+    cdef double unit0 = m.unit[0], free0 = m.held[0] == 0, y0 = m.at.g[0] * free0
+    cdef double a00 = 1 if m.held[0] else m.at.m[0]
+    cdef double unit1 = m.unit[1], free1 = m.held[1] == 0, y1 = m.at.g[1] * free1
+    cdef double a01 = m.at.m[8] * (free0 * free1)
+    cdef double a11 = 1 if m.held[1] else m.at.m[9]
+    cdef double unit2 = m.unit[2], free2 = m.held[2] == 0, y2 = m.at.g[2] * free2
+    cdef double a02 = m.at.m[16] * (free0 * free2)
+    cdef double a12 = m.at.m[17] * (free1 * free2)
+    cdef double a22 = 1 if m.held[2] else m.at.m[18]
+    cdef double unit3 = m.unit[3], free3 = m.held[3] == 0, y3 = m.at.g[3] * free3
+    cdef double a03 = m.at.m[24] * (free0 * free3)
+    cdef double a13 = m.at.m[25] * (free1 * free3)
+    cdef double a23 = m.at.m[26] * (free2 * free3)
+    cdef double a33 = 1 if m.held[3] else m.at.m[27]
+    cdef double unit4 = m.unit[4], free4 = m.held[4] == 0, y4 = m.at.g[4] * free4
+    cdef double a04 = m.at.m[32] * (free0 * free4)
+    cdef double a14 = m.at.m[33] * (free1 * free4)
+    cdef double a24 = m.at.m[34] * (free2 * free4)
+    cdef double a34 = m.at.m[35] * (free3 * free4)
+    cdef double a44 = 1 if m.held[4] else m.at.m[36]
+    cdef double unit5 = m.unit[5], free5 = m.held[5] == 0, y5 = m.at.g[5] * free5
+    cdef double a05 = m.at.m[40] * (free0 * free5)
+    cdef double a15 = m.at.m[41] * (free1 * free5)
+    cdef double a25 = m.at.m[42] * (free2 * free5)
+    cdef double a35 = m.at.m[43] * (free3 * free5)
+    cdef double a45 = m.at.m[44] * (free4 * free5)
+    cdef double a55 = 1 if m.held[5] else m.at.m[45]
+    cdef double unit6 = m.unit[6], free6 = m.held[6] == 0, y6 = m.at.g[6] * free6
+    cdef double a06 = m.at.m[48] * (free0 * free6)
+    cdef double a16 = m.at.m[49] * (free1 * free6)
+    cdef double a26 = m.at.m[50] * (free2 * free6)
+    cdef double a36 = m.at.m[51] * (free3 * free6)
+    cdef double a46 = m.at.m[52] * (free4 * free6)
+    cdef double a56 = m.at.m[53] * (free5 * free6)
+    cdef double a66 = 1 if m.held[6] else m.at.m[54]
+    cdef double unit7 = m.unit[7], free7 = m.held[7] == 0, y7 = m.at.g[7] * free7
+    cdef double a07 = m.at.m[56] * (free0 * free7)
+    cdef double a17 = m.at.m[57] * (free1 * free7)
+    cdef double a27 = m.at.m[58] * (free2 * free7)
+    cdef double a37 = m.at.m[59] * (free3 * free7)
+    cdef double a47 = m.at.m[60] * (free4 * free7)
+    cdef double a57 = m.at.m[61] * (free5 * free7)
+    cdef double a67 = m.at.m[62] * (free6 * free7)
+    cdef double a77 = 1 if m.held[7] else m.at.m[63]
+    inverse, m.slope[0] = 1 / a00, y0 * unit0
+    m.pivot[0] = pivot = 1 if m.held[0] else a00 * unit0 * unit0
+    least = min(least, pivot)
     ratio = a01 * inverse
     a11 -= ratio * a01
     a12 -= ratio * a02
@@ -1769,7 +1830,7 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a16 -= ratio * a06
     a17 -= ratio * a07
     y1 -= ratio * y0
-    m.factor[1] = a01 = ratio
+    a01, m.factor[1] = ratio, ratio * unit1 * m.scale[0]
     ratio = a02 * inverse
     a22 -= ratio * a02
     a23 -= ratio * a03
@@ -1778,7 +1839,7 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a26 -= ratio * a06
     a27 -= ratio * a07
     y2 -= ratio * y0
-    m.factor[2] = a02 = ratio
+    a02, m.factor[2] = ratio, ratio * unit2 * m.scale[0]
     ratio = a03 * inverse
     a33 -= ratio * a03
     a34 -= ratio * a04
@@ -1786,32 +1847,34 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a36 -= ratio * a06
     a37 -= ratio * a07
     y3 -= ratio * y0
-    m.factor[3] = a03 = ratio
+    a03, m.factor[3] = ratio, ratio * unit3 * m.scale[0]
     ratio = a04 * inverse
     a44 -= ratio * a04
     a45 -= ratio * a05
     a46 -= ratio * a06
     a47 -= ratio * a07
     y4 -= ratio * y0
-    m.factor[4] = a04 = ratio
+    a04, m.factor[4] = ratio, ratio * unit4 * m.scale[0]
     ratio = a05 * inverse
     a55 -= ratio * a05
     a56 -= ratio * a06
     a57 -= ratio * a07
     y5 -= ratio * y0
-    m.factor[5] = a05 = ratio
+    a05, m.factor[5] = ratio, ratio * unit5 * m.scale[0]
     ratio = a06 * inverse
     a66 -= ratio * a06
     a67 -= ratio * a07
     y6 -= ratio * y0
-    m.factor[6] = a06 = ratio
+    a06, m.factor[6] = ratio, ratio * unit6 * m.scale[0]
     ratio = a07 * inverse
     a77 -= ratio * a07
     y7 -= ratio * y0
-    m.factor[7] = a07 = ratio
-    decrement += y0 * y0 * inverse
+    a07, m.factor[7] = ratio, ratio * unit7 * m.scale[0]
+    decrement += y0 * inverse * y0
     y0 *= -inverse
-    m.pivot[1], m.slope[1], inverse, least = a11, y1, 1 / a11, min(least, a11)
+    inverse, m.slope[1] = 1 / a11, y1 * unit1
+    m.pivot[1] = pivot = 1 if m.held[1] else a11 * unit1 * unit1
+    least = min(least, pivot)
     ratio = a12 * inverse
     a22 -= ratio * a12
     a23 -= ratio * a13
@@ -1820,7 +1883,7 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a26 -= ratio * a16
     a27 -= ratio * a17
     y2 -= ratio * y1
-    m.factor[10] = a12 = ratio
+    a12, m.factor[10] = ratio, ratio * unit2 * m.scale[1]
     ratio = a13 * inverse
     a33 -= ratio * a13
     a34 -= ratio * a14
@@ -1828,32 +1891,34 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a36 -= ratio * a16
     a37 -= ratio * a17
     y3 -= ratio * y1
-    m.factor[11] = a13 = ratio
+    a13, m.factor[11] = ratio, ratio * unit3 * m.scale[1]
     ratio = a14 * inverse
     a44 -= ratio * a14
     a45 -= ratio * a15
     a46 -= ratio * a16
     a47 -= ratio * a17
     y4 -= ratio * y1
-    m.factor[12] = a14 = ratio
+    a14, m.factor[12] = ratio, ratio * unit4 * m.scale[1]
     ratio = a15 * inverse
     a55 -= ratio * a15
     a56 -= ratio * a16
     a57 -= ratio * a17
     y5 -= ratio * y1
-    m.factor[13] = a15 = ratio
+    a15, m.factor[13] = ratio, ratio * unit5 * m.scale[1]
     ratio = a16 * inverse
     a66 -= ratio * a16
     a67 -= ratio * a17
     y6 -= ratio * y1
-    m.factor[14] = a16 = ratio
+    a16, m.factor[14] = ratio, ratio * unit6 * m.scale[1]
     ratio = a17 * inverse
     a77 -= ratio * a17
     y7 -= ratio * y1
-    m.factor[15] = a17 = ratio
-    decrement += y1 * y1 * inverse
+    a17, m.factor[15] = ratio, ratio * unit7 * m.scale[1]
+    decrement += y1 * inverse * y1
     y1 *= -inverse
-    m.pivot[2], m.slope[2], inverse, least = a22, y2, 1 / a22, min(least, a22)
+    inverse, m.slope[2] = 1 / a22, y2 * unit2
+    m.pivot[2] = pivot = 1 if m.held[2] else a22 * unit2 * unit2
+    least = min(least, pivot)
     ratio = a23 * inverse
     a33 -= ratio * a23
     a34 -= ratio * a24
@@ -1861,124 +1926,134 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     a36 -= ratio * a26
     a37 -= ratio * a27
     y3 -= ratio * y2
-    m.factor[19] = a23 = ratio
+    a23, m.factor[19] = ratio, ratio * unit3 * m.scale[2]
     ratio = a24 * inverse
     a44 -= ratio * a24
     a45 -= ratio * a25
     a46 -= ratio * a26
     a47 -= ratio * a27
     y4 -= ratio * y2
-    m.factor[20] = a24 = ratio
+    a24, m.factor[20] = ratio, ratio * unit4 * m.scale[2]
     ratio = a25 * inverse
     a55 -= ratio * a25
     a56 -= ratio * a26
     a57 -= ratio * a27
     y5 -= ratio * y2
-    m.factor[21] = a25 = ratio
+    a25, m.factor[21] = ratio, ratio * unit5 * m.scale[2]
     ratio = a26 * inverse
     a66 -= ratio * a26
     a67 -= ratio * a27
     y6 -= ratio * y2
-    m.factor[22] = a26 = ratio
+    a26, m.factor[22] = ratio, ratio * unit6 * m.scale[2]
     ratio = a27 * inverse
     a77 -= ratio * a27
     y7 -= ratio * y2
-    m.factor[23] = a27 = ratio
-    decrement += y2 * y2 * inverse
+    a27, m.factor[23] = ratio, ratio * unit7 * m.scale[2]
+    decrement += y2 * inverse * y2
     y2 *= -inverse
-    m.pivot[3], m.slope[3], inverse, least = a33, y3, 1 / a33, min(least, a33)
+    inverse, m.slope[3] = 1 / a33, y3 * unit3
+    m.pivot[3] = pivot = 1 if m.held[3] else a33 * unit3 * unit3
+    least = min(least, pivot)
     ratio = a34 * inverse
     a44 -= ratio * a34
     a45 -= ratio * a35
     a46 -= ratio * a36
     a47 -= ratio * a37
     y4 -= ratio * y3
-    m.factor[28] = a34 = ratio
+    a34, m.factor[28] = ratio, ratio * unit4 * m.scale[3]
     ratio = a35 * inverse
     a55 -= ratio * a35
     a56 -= ratio * a36
     a57 -= ratio * a37
     y5 -= ratio * y3
-    m.factor[29] = a35 = ratio
+    a35, m.factor[29] = ratio, ratio * unit5 * m.scale[3]
     ratio = a36 * inverse
     a66 -= ratio * a36
     a67 -= ratio * a37
     y6 -= ratio * y3
-    m.factor[30] = a36 = ratio
+    a36, m.factor[30] = ratio, ratio * unit6 * m.scale[3]
     ratio = a37 * inverse
     a77 -= ratio * a37
     y7 -= ratio * y3
-    m.factor[31] = a37 = ratio
-    decrement += y3 * y3 * inverse
+    a37, m.factor[31] = ratio, ratio * unit7 * m.scale[3]
+    decrement += y3 * inverse * y3
     y3 *= -inverse
-    m.pivot[4], m.slope[4], inverse, least = a44, y4, 1 / a44, min(least, a44)
+    inverse, m.slope[4] = 1 / a44, y4 * unit4
+    m.pivot[4] = pivot = 1 if m.held[4] else a44 * unit4 * unit4
+    least = min(least, pivot)
     ratio = a45 * inverse
     a55 -= ratio * a45
     a56 -= ratio * a46
     a57 -= ratio * a47
     y5 -= ratio * y4
-    m.factor[37] = a45 = ratio
+    a45, m.factor[37] = ratio, ratio * unit5 * m.scale[4]
     ratio = a46 * inverse
     a66 -= ratio * a46
     a67 -= ratio * a47
     y6 -= ratio * y4
-    m.factor[38] = a46 = ratio
+    a46, m.factor[38] = ratio, ratio * unit6 * m.scale[4]
     ratio = a47 * inverse
     a77 -= ratio * a47
     y7 -= ratio * y4
-    m.factor[39] = a47 = ratio
-    decrement += y4 * y4 * inverse
+    a47, m.factor[39] = ratio, ratio * unit7 * m.scale[4]
+    decrement += y4 * inverse * y4
     y4 *= -inverse
-    m.pivot[5], m.slope[5], inverse, least = a55, y5, 1 / a55, min(least, a55)
+    inverse, m.slope[5] = 1 / a55, y5 * unit5
+    m.pivot[5] = pivot = 1 if m.held[5] else a55 * unit5 * unit5
+    least = min(least, pivot)
     ratio = a56 * inverse
     a66 -= ratio * a56
     a67 -= ratio * a57
     y6 -= ratio * y5
-    m.factor[46] = a56 = ratio
+    a56, m.factor[46] = ratio, ratio * unit6 * m.scale[5]
     ratio = a57 * inverse
     a77 -= ratio * a57
     y7 -= ratio * y5
-    m.factor[47] = a57 = ratio
-    decrement += y5 * y5 * inverse
+    a57, m.factor[47] = ratio, ratio * unit7 * m.scale[5]
+    decrement += y5 * inverse * y5
     y5 *= -inverse
-    m.pivot[6], m.slope[6], inverse, least = a66, y6, 1 / a66, min(least, a66)
+    inverse, m.slope[6] = 1 / a66, y6 * unit6
+    m.pivot[6] = pivot = 1 if m.held[6] else a66 * unit6 * unit6
+    least = min(least, pivot)
     ratio = a67 * inverse
     a77 -= ratio * a67
     y7 -= ratio * y6
-    m.factor[55] = a67 = ratio
-    decrement += y6 * y6 * inverse
+    a67, m.factor[55] = ratio, ratio * unit7 * m.scale[6]
+    decrement += y6 * inverse * y6
     y6 *= -inverse
-    m.pivot[7], m.slope[7], inverse, least = a77, y7, 1 / a77, min(least, a77)
-    decrement += y7 * y7 * inverse
+    inverse, m.slope[7] = 1 / a77, y7 * unit7
+    m.pivot[7] = pivot = 1 if m.held[7] else a77 * unit7 * unit7
+    least = min(least, pivot)
+    decrement += y7 * inverse * y7
     y7 *= -inverse
-    step[7] = y7 * unit7
+    step[7] = y7
     y6 -= a67 * y7
-    step[6] = y6 * unit6
+    step[6] = y6
     y5 -= a57 * y7
     y5 -= a56 * y6
-    step[5] = y5 * unit5
+    step[5] = y5
     y4 -= a47 * y7
     y4 -= a46 * y6
     y4 -= a45 * y5
-    step[4] = y4 * unit4
+    step[4] = y4
     y3 -= a37 * y7
     y3 -= a36 * y6
     y3 -= a35 * y5
     y3 -= a34 * y4
-    step[3] = y3 * unit3
+    step[3] = y3
     y2 -= a27 * y7
     y2 -= a26 * y6
     y2 -= a25 * y5
     y2 -= a24 * y4
     y2 -= a23 * y3
-    step[2] = y2 * unit2
+    step[2] = y2
     y1 -= a17 * y7
     y1 -= a16 * y6
     y1 -= a15 * y5
     y1 -= a14 * y4
     y1 -= a13 * y3
     y1 -= a12 * y2
-    step[1] = y1 * unit1
+    step[1] = y1
     y0 -= a07 * y7
     y0 -= a06 * y6
     y0 -= a05 * y5
@@ -1986,7 +2061,7 @@ cdef double descend_8(System* m, double* step) noexcept nogil:
     y0 -= a03 * y3
     y0 -= a02 * y2
     y0 -= a01 * y1
-    step[0] = y0 * unit0
+    step[0] = y0
     m.least, m.cutoff, m.spectral = least, DENSE_CUTOFF, False
     return decrement if least > DOUBTFUL_PIVOT else NAN
 

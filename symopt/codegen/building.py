@@ -85,7 +85,8 @@ def build(name: str, render: Callable[[], str], compiler: Compiler, folder: Path
     text = render()
     source = folder / f"{name}.pyx"
     source.write_text(text, encoding="utf-8")
-    return _compile(_translator.translate(source), libraries(text), compiler)
+    flags = re.findall(r"^# distutils: extra_compile_args = (-fno-[a-z-]+)$", text, re.MULTILINE)
+    return _compile(_translator.translate(source), flags, libraries(text), compiler)
 
 
 def libraries(text: str) -> list[str]:
@@ -94,7 +95,7 @@ def libraries(text: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\w+", " ".join([*lines, "m"]))))
 
 
-def _compile(source: Path, needed: list[str], compiler: Compiler) -> Path:
+def _compile(source: Path, flags: list[str], needed: list[str], compiler: Compiler) -> Path:
     headers = Path(sysconfig.get_path("include"))
     if not (headers / "Python.h").exists():
         raise BuildError(
@@ -107,6 +108,7 @@ def _compile(source: Path, needed: list[str], compiler: Compiler) -> Path:
         *("-pipe", "-w", "-fPIC", "-fvisibility=hidden", f"-I{headers}"),
         *MACROS,
         *compiler.flags,
+        *flags,
         *link_flags(),
         *(source.name, "-o", target.name),
         *(f"-l{library}" for library in needed),
