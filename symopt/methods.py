@@ -243,7 +243,7 @@ class Metric(Method):
 
         matrix, size = self.matrix(term), len(term.explicit().params)
         if not getattr(matrix, "is_Matrix", False) or matrix.shape != (size, size):
-            found = getattr(matrix, "shape", type(matrix).__name__)
+            found = matrix.shape if getattr(matrix, "is_Matrix", False) else f"a {type(matrix).__name__}"
             raise ModelError(f"Metric's function must return a {size}×{size} SymPy matrix, not {found}.")
         matrix = sp.ImmutableMatrix(matrix)
         if matrix != matrix.T and not matrix.is_symmetric():

@@ -164,7 +164,8 @@ def check_sign(old: Any, value: Any, *, must_prove: bool) -> None:
             raise ModelError(
                 f"{old.name} is declared {declared}, and SymPy may have simplified the model on that, but "
                 f"its value {shown} {'might not be' if unproved else 'is not'}. Declare the new symbols' "
-                f"signs, use a map that keeps the sign, such as exp(u), or declare {old.name} without it."
+                "signs, as in sp.Symbol('u', positive=True), which a solve then keeps; or use a map that "
+                f"keeps the sign, such as exp(u); or declare {old.name} without it."
             )
 
 

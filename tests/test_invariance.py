@@ -227,6 +227,16 @@ def test_agreement_at_every_sample_is_not_proof():
     assert (verdict.level, verdict.counterexample) == ("undecided", None)
 
 
+def test_a_metric_that_names_one_sides_parameter_is_refused():
+    with pytest.raises(so.ModelError, match="uses k, which only one"):
+        check(DECAY, methods.Metric(lambda term: sp.diag(1, 1 / k**2)), CURVED)
+
+
+@pytest.mark.parametrize("jump", [sp.floor(v), sp.Piecewise((0, v < 1), (1, True)), sp.Heaviside(v - 50)])
+def test_a_map_that_jumps_is_not_affine(jump):
+    assert check(DECAY, "gd", (u, v + jump)).level == "flow"
+
+
 def test_a_faint_defect_is_still_refuted():
     assert check(DECAY, "gd", (u * (1 + sp.Rational(1, 10**20)), v)).level == "none"
     assert check(DECAY, "newton", (u + 1e-12 * u**2, v)).level == "none"

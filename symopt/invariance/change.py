@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -37,8 +37,9 @@ def blocks_of(problem: Problem, entries: Sequence[sp.Expr]) -> list[Any]:
 class Side:
     """The problem in one parametrisation. Its matrices are for one row of a term, and made once."""
 
-    def __init__(self, given: Problem, writer: Writer) -> None:
+    def __init__(self, given: Problem, writer: Writer, others: Iterable[Any]) -> None:
         self.given, self.writer = given, writer
+        self._foreign = set(others).difference(given.params)
         scalars = writer.problem(given)
         self.problem = scalars.mapped(to_partials, scalars.params)
         self.params = scalars.params
@@ -58,7 +59,13 @@ class Side:
         return self._once((term, name), lambda: symbolic.metric(row, self.params, name))
 
     def _custom(self, term: int, method: Metric) -> sp.Matrix:
-        return sp.Matrix(to_partials(self.writer.write(method.of(self.given.terms[term]))))
+        matrix = method.of(self.given.terms[term])
+        if foreign := variables_in(matrix) & self._foreign:
+            raise ModelError(
+                f"Metric's function uses {min(p.name for p in foreign)}, which only one parametrisation has. "
+                "It is called in both, so take the symbols from its argument's `params`."
+            )
+        return sp.Matrix(to_partials(self.writer.write(matrix)))
 
     def _once(self, key: Any, make: Callable[[], sp.Matrix]) -> sp.Matrix:
         if key not in self._made:
@@ -73,7 +80,7 @@ class Change:
         params = as_parameters(params)
         values = read_mapping(problem, substitution, params)
         _check_roles(problem, values, params)
-        self.old = Side(problem, Writer(problem.params))
+        self.old = Side(problem, Writer(problem.params), params)
         writer = Writer(params)
         entries = [self.old.writer.entries.get(param, param) for param in self.old.params]
         self.phi = sp.Matrix([to_partials(writer.write(replaced(entry, values))) for entry in entries])
@@ -86,7 +93,7 @@ class Change:
         self.jacobian = symbolic.readable(self.calculus.jacobian(self.phi))
         self.constants = sorted(variables_in(self.phi).difference(self.calculus.params), key=str)
         self._refuse_if_singular()
-        self.new = Side(apply(problem, values, params), writer)
+        self.new = Side(apply(problem, values, params), writer, problem.params)
 
     @property
     def terms(self) -> range:
@@ -101,8 +108,10 @@ class Change:
         return self.jacobian.T * self.at_phi(matrix) * self.jacobian
 
     def is_affine(self) -> bool:
+        """Whether φ follows its tangent everywhere. A constant A is not enough: φ may jump."""
         elsewhere = {param: sp.Dummy(**param.assumptions0) for param in self.new.params}
-        return proved_equal(self.jacobian, replace_through_lets(self.jacobian, elsewhere))
+        move = sp.Matrix([there - here for here, there in elsewhere.items()])
+        return proved_equal(replace_through_lets(self.phi, elsewhere), self.phi + self.jacobian * move)
 
     def shown(self, expr: Any) -> Any:
         """An expression or a matrix in the user's own arrays and functions."""

@@ -126,7 +126,7 @@ def _levels(change: Change, method: Method) -> Iterator[tuple[Any, str]]:
     elif method.remembers == "differences":
         yield "undecided", "Later steps use differences of gradients, which a curved map need not keep."
     else:
-        yield "flow", "The map is curved, so the continuous path is the same but steps differ at order η²."
+        yield "flow", "The map is not affine: the continuous path is the same, but steps differ at order η²."
         if steps_agree(change, method):
             yield "step", "The map is straight along that direction, so the iterates are the same points."
 
