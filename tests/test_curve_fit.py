@@ -117,6 +117,8 @@ def test_values_that_are_not_finite_on_the_way():
     assert_agrees(lambda x, a, b: np.where(x > 1, a * np.sqrt(x - 1), 0) + b, X, Y)
     with pytest.raises(ValueError, match=r"not finite at the start.*\[0\]"):
         so.curve_fit(lambda x, a, b: a * np.log(x) + b, X, Y)
+    with pytest.raises(ValueError, match=r"row 0.*xdata"):
+        so.curve_fit(lambda x, a, b: a * np.sqrt(x - b), X, Y)
 
 
 def test_the_users_arrays_are_not_changed():
@@ -135,6 +137,24 @@ def test_a_function_that_deceives_the_tracer_is_caught():
         return decay(x, a, k, c) * (2 if isinstance(a, float) else 1)
 
     for _ in range(2):
+        with pytest.raises(so.ModelError, match="differ"):
+            so.curve_fit(model, X, Y)
+
+
+def test_what_tracing_misses_is_caught_even_if_it_did_not_matter_at_first():
+    def through_a_view(x, a, k, c):
+        y = decay(x, a, k, c)
+        head = y[:10]
+        head *= gain
+        return y
+
+    def by_labels(x, a, k, c):
+        return a * np.exp(-k * pd.Series(x)) + c * pd.Series(x, labels)
+
+    for model in (through_a_view, by_labels):
+        gain, labels = 1, np.arange(X.size)
+        assert_agrees(model, X, Y)
+        gain, labels = 1.5, labels[::-1]
         with pytest.raises(so.ModelError, match="differ"):
             so.curve_fit(model, X, Y)
 

@@ -86,6 +86,20 @@ def assigns(x, a, b):
     return alias
 
 
+def fills_by_masks(x, a, b):
+    y = np.empty_like(2 * x)
+    alias, low = y, x < 0.5
+    y[low] = a * x[low]
+    y[~low] = 0.25
+    y[:3] += b
+    return np.where(x > 0.87, x, alias) * 2 + alias.copy()[::-1]
+
+
+def peaks_from_a_table(x, *p):
+    table = np.reshape([*p, *p[::-1]], (-1, 2))
+    return np.sum(table[:, 0] * np.exp(-((x[:, None] - table[:, 1]) ** 2)), axis=1)
+
+
 def shifts_its_data(x, a, b):
     x = x.copy()
     x -= b
@@ -119,6 +133,15 @@ IDIOMS = {
     "nested where": lambda x, a, b: np.where(np.where(x > a, b, x) > 0.38, a, b * x),
     "select": lambda x, a, b: np.select([x < b, x < a], [a * x, b], a * b),
     "piecewise": lambda x, a, b: np.piecewise(x, [x < a, x < b], [lambda u: a * u, b, lambda u: u + b]),
+    "fixed pieces": lambda x, a, b: (
+        np.piecewise(x, [x < 0.5], [lambda u: a * u, lambda u: b]) + np.piecewise(x, [x < 0.6], [b, a])
+    ),
+    "products": lambda x, *p: (
+        np.column_stack([x, x**2]) @ p + np.dot(p, np.stack([x**3, 1 / x])) + np.outer(x, p).dot([1, 3])
+    ),
+    "matrix and stack": lambda x, a, b: np.array([2.0, 3]) @ np.stack([a * x, np.sin(b * x)]),
+    "polynomials": lambda x, *p: np.polynomial.polynomial.polyval(x, p) * np.polynomial.legendre.legval(x, p),
+    "filled": lambda x, a, b: np.full_like(x, a) * x + b,
     "clip": lambda x, a, b: np.clip(a * x, 0.2, None) + (b * x).clip(0.1, 0.25) + np.clip(x, b, a),
     "polyval": lambda x, *p: np.polyval(p, x) + np.polyval([1, 2, 3], x - p[0]),
     "parameter array": lambda x, *p: np.exp(np.array(p))[1] * x + np.array(p)[GROUP],
@@ -131,10 +154,11 @@ IDIOMS = {
     "like": lambda x, a, b: np.ones_like(a * x) * b + np.sinc(a * x) + np.i0(a),
     "complex": lambda x, a, b: abs(1 / (1 + 1j * x * a)) + np.angle(b + 2j * x) + (a / (x + 1j)).imag,
     "voigt": lambda x, a, b: special.wofz((x + 1j * b) / a).real,
-    "series": lambda x, a, b: pd.Series(x) * a + np.exp(b * pd.Series(x)),
+    "series": lambda x, a, b: pd.Series(x) * a + np.exp(b * pd.Series(x)).values,
     **{
         f.__name__: f
         for f in (accumulates, reuses_a_buffer, assigns, shifts_its_data, writes_out, recurs, on_a_grid)
+        + (fills_by_masks, peaks_from_a_table)
     },
 }
 
@@ -145,8 +169,15 @@ def test_idiom(name):
 
 
 def assigns_into_numbers(x, a, b):
-    y = np.zeros_like(x)
+    y = np.zeros(len(x))
     y[x > 0.5] = a * x[x > 0.5] + b
+    return y
+
+
+def assigns_each_row(x, a, b):
+    y = np.zeros_like(x, shape=1000)
+    for i in range(len(y)):
+        y[i] = a * i + b
     return y
 
 
@@ -165,7 +196,10 @@ def assigns_into_numbers(x, a, b):
         (lambda x, a, b: stats.norm.pdf(x, a, b), "pdf of scipy.stats.*formula"),
         (lambda x, a, b: [a * value + b for value in np.arange(10**5)], "whole arrays"),
         (lambda x, a, b: np.poly1d([a, b])(x), "poly1d"),
-        (assigns_into_numbers, "np.where"),
+        (assigns_into_numbers, "np.zeros_like"),
+        (assigns_each_row, "whole arrays"),
+        (lambda x, a, b: b * x[x > a], "np.where"),
+        (lambda x, a, b: (a * x) @ x + b, "own data alone"),
         (lambda x, a, b: None, "return"),
     ],
 )

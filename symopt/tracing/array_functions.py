@@ -10,7 +10,17 @@ from typing import Any
 import numpy as np
 
 from .tape import Tape, TraceError
-from .traced import ARRAY_FUNCTIONS, MOST_PARTS, ONE_ROW, Traced, choose, combine, lift, overwrite
+from .traced import (
+    ARRAY_FUNCTIONS,
+    MOST_PARTS,
+    ONE_ROW,
+    Traced,
+    choose,
+    combine,
+    contents_of,
+    lift,
+    overwrite,
+)
 
 
 def _elementwise(name: str) -> Callable[..., Traced]:
@@ -77,6 +87,26 @@ def _sum(tape: Tape, value: Traced, axis: int | None = None) -> Traced:
     return reduce(operator.add, _rearranging(np.moveaxis, tape, value, axis, 0))
 
 
+def _as_factor(value: Any) -> Any:
+    """An array of parameters stays one of objects, so that each can be taken out as it is."""
+    value = contents_of(value)
+    return value if isinstance(value, Traced) else np.asarray(value)
+
+
+def _dot(tape: Tape, left: Any, right: Any) -> Traced:
+    """A product of a matrix and a vector, written out along their short common axis."""
+    left, right = _as_factor(left), _as_factor(right)
+    if not (left.ndim and right.ndim):
+        return combine(tape, "multiply", left, right)
+    if {left.ndim, right.ndim} != {1, 2} or len(right) > MOST_PARTS:
+        raise TraceError(f"np.dot or @ is traced only for a matrix and a short vector. {ONE_ROW}")
+    return reduce(operator.add, (combine(tape, "multiply", a, b) for a, b in zip(left.T, right, strict=True)))
+
+
+def _outer(tape: Tape, left: Any, right: Any) -> Traced:
+    return lift(tape, left).reshape(-1, 1) * lift(tape, right).ravel()
+
+
 def _polyval(tape: Tape, coefficients: Any, x: Any) -> Any:
     return reduce(lambda total, c: total * x + c, coefficients, np.zeros(np.shape(x)))
 
@@ -94,7 +124,10 @@ ARRAY_FUNCTIONS.update(
         np.clip: _clip,
         np.copy: lambda tape, value: value.copy(),
         np.copyto: _copy_to,
+        np.dot: _dot,
         np.full_like: lambda tape, value, fill: np.ones(value.shape) * fill,
+        np.matmul: _dot,
+        np.outer: _outer,
         np.piecewise: _piecewise,
         np.polyval: _polyval,
         np.select: _select,

@@ -68,7 +68,7 @@ def curve_fit(
     popt = start.copy()
     answer.find(start.take(used), None if limits is None else limits[used])
     popt.put(used, answer.x)
-    if not (curve.is_verified and is_exact):
+    if not (curve.is_trusted(result.tape) and is_exact):
         curve.is_verified |= _verify(
             answer, evaluate(f, x, popt), y, 1 if weights is None else weights, is_exact
         )
@@ -108,7 +108,7 @@ def _verify(answer: Answer, values: np.ndarray, y: np.ndarray, weights: Any, is_
     if abs(own - answer.misfit()) > 1e-4 * own + 1e-7 * (size or 1):
         raise TraceError(
             "its values for numbers differ from those of its traced formula. Make it depend only on its "
-            "arguments' values: no random numbers, `try`, `isinstance`, or writing into an array's view. "
-            "For np.full_like(x, c), write c * np.ones_like(x)."
+            "arguments' values: no random numbers, `try`, `isinstance`, writing into an array's view, or "
+            "pandas objects whose indices differ."
         )
     return True

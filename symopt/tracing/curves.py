@@ -50,9 +50,12 @@ class Curve:
         self.varying = varying | {k for k, value in constants.items() if not _is_round(value)}
         self.literals = {k: value for k, value in constants.items() if k not in self.varying}
         self.is_verified = False
+        self._has_unused_steps = len(needed) < len(tape.steps)
 
         leaves: dict[int, Any] = dict(enumerate(map(sp.Symbol, names)))
-        data = {k: sp.Symbol(_data_name(tape, k)) for k in needed if k in tape.arrays or k in self.varying}
+        data = {
+            k: sp.Symbol(f"{tape.steps[k][0]}#{k}") for k in needed if k in tape.arrays or k in self.varying
+        }
         leaves |= data | {k: sp.Rational(repr(value)) for k, value in self.literals.items()}
         prediction = _formula(result, needed, leaves)
         if is_complex(prediction):
@@ -68,6 +71,13 @@ class Curve:
         self.problem = Residuals(
             residual, [leaves[j] for j in self.used], loss(sp.Symbol(SCALE)) if loss else None
         )
+
+    def is_trusted(self, tape: Tape) -> bool:
+        """Whether an earlier check against the function holds for this call's numbers too.
+
+        It need not where a write went unused, as one into a view does, or where pandas aligned by labels.
+        """
+        return self.is_verified and not (tape.met_pandas or (tape.was_written and self._has_unused_steps))
 
     def data(self, result: Traced, rows: int, finite: Any) -> tuple[dict[str, Any], bool]:
         """The tape's numbers as data, and whether all are as they were. `finite` needs no check.
@@ -123,11 +133,6 @@ def argument_names(function: Callable[..., Any]) -> list[str]:
 def _parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     named = argument_names(function)
     return [*named, *(f"p[{j}]" for j in range(len(named), count))][:count]
-
-
-def _data_name(tape: Tape, position: int) -> str:
-    """For messages about values that are not finite."""
-    return f"{'array' if position in tape.arrays else 'constant'}#{position}"
 
 
 def _is_round(value: float) -> bool:

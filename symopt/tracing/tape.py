@@ -15,8 +15,8 @@ Step = tuple[Any, ...]
 """An operation's name and its operands' positions. The first steps are the parameters."""
 
 WHOLE_ARRAYS = (
-    "Apply operators and NumPy ufuncs to whole arrays, and use the parameters one by one, "
-    "as in sum(p[j] * x[j] for j in range(len(p)))."
+    "Apply operators and NumPy ufuncs to whole arrays, without a loop over rows, and use the parameters "
+    "one by one, as in sum(p[j] * x[j] for j in range(len(p)))."
 )
 
 
@@ -30,12 +30,15 @@ class TraceError(ModelError, TypeError):
 class Tape:
     """Steps hold only structure, so that equal steps mean one formula. Numbers are kept apart."""
 
-    def __init__(self, parameters: int) -> None:
+    def __init__(self, parameters: int, xdata: Any) -> None:
+        self._xdata = xdata
         self.steps: list[Step] = [("parameter",)] * parameters
         self.constants: dict[int, float] = {}
         self.arrays: dict[int, np.ndarray] = {}
         self.overwritten: dict[int, tuple[np.ndarray, Any]] = {}
         """By id, the plain arrays that a traced value was written into, and that value."""
+        self.assignments = 0
+        self.was_written = self.met_pandas = False
         self._captured: dict[int, tuple[np.ndarray, int]] = {}
 
     def record(self, *step: Any) -> int:
@@ -56,7 +59,9 @@ class Tape:
             kept = self.arrays[known[1]]
             if kept is array or np.array_equal(kept, array):
                 return known[1]
-        position = self.record("mask" if array.dtype.kind == "b" else "column")
+        position = self.record(
+            "mask" if array.dtype.kind == "b" else "xdata" if array is self._xdata else "array"
+        )
         self.arrays[position] = array.astype(float, copy=array.flags.writeable)
         self._captured[id(array)] = array, position
         return position
@@ -77,6 +82,14 @@ class Tape:
             if position in self.arrays:
                 moved[position] = self.record(name)
                 self.arrays[moved[position]] = np.asarray(move(self.arrays[position]))
+            elif name == "where" and (holds := self._uniform(moved.get(operands[0], -1))) is not None:
+                chosen: int = operands[1 if holds else 2]  # As in taking one of an array of parameters.
+                moved[position] = moved.get(chosen, chosen)
             elif any(operand in moved for operand in operands):
                 moved[position] = self.record(name, *(moved.get(operand, operand) for operand in operands))
         return moved.get(result, result)
+
+    def _uniform(self, position: int) -> bool | None:
+        """The truth of an array that only repeats one number."""
+        array = self.arrays.get(position)
+        return bool(array.flat[0]) if array is not None and array.size and not any(array.strides) else None

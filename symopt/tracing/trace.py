@@ -11,14 +11,15 @@ import numpy as np
 from . import array_functions  # noqa: F401 (fills the table of NumPy's functions)
 from .tape import Tape, TraceError
 from .traced import Traced, lift
+from .watched import watch
 
 
 def trace(function: Callable[..., Any], xdata: Any, start: np.ndarray) -> Traced:
     """The function's result, on a new tape."""
 
     def attempt(data: Any) -> Traced:
-        tape = Tape(len(start))
-        return lift(tape, function(data, *[Traced(tape, j) for j in range(len(start))]))
+        tape = Tape(len(start), data)
+        return lift(tape, function(watch(data), *[Traced(tape, j) for j in range(len(start))]))
 
     try:
         return _protecting(xdata, attempt)
@@ -45,7 +46,8 @@ def _library_function(failure: Exception) -> str | None:
         package, *inner = frame.f_globals.get("__name__", "").split(".")
         if package in ("scipy", "numpy"):
             public = [part for part in inner[:1] if not part.startswith("_")]
-            return f"{frame.f_code.co_qualname} of {'.'.join([package, *public])}"
+            name = "a function" if "<" in frame.f_code.co_qualname else frame.f_code.co_qualname
+            return f"{name} of {'.'.join([package, *public])}"
     return None
 
 

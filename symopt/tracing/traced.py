@@ -21,7 +21,7 @@ ONE_ROW = (
 )
 
 ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-"""The NumPy functions other than ufuncs, as `array_functions` writes them."""
+"""The NumPy functions other than plain ufuncs, as `array_functions` writes them."""
 
 
 def _unary(name: str) -> Any:
@@ -71,13 +71,18 @@ class Traced:
     __neg__, __pos__ = _unary("negative"), _unary("positive")
     __abs__, __invert__ = _unary("absolute"), _unary("invert")
     conj = conjugate = _unary("conjugate")
-    clip, sum, ravel, flatten, squeeze = map(_as_method, (np.clip, np.sum, np.ravel, np.ravel, np.squeeze))
+    __matmul__, __rmatmul__ = _as_method(np.matmul), lambda self, other: np.matmul(other, self)
+    clip, sum, dot = map(_as_method, (np.clip, np.sum, np.dot))
+    ravel, flatten, squeeze = map(_as_method, (np.ravel, np.ravel, np.squeeze))
+    values = property(_unary("positive"))  # It may stand for a Series.
     real, imag, T = property(_unary("real")), property(_unary("imag")), property(np.transpose)
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Traced:
         name = ufunc.__name__
+        if ufunc in ARRAY_FUNCTIONS and not options:
+            return ARRAY_FUNCTIONS[ufunc](self.tape, *operands)
         if method != "__call__" or ufunc.signature:
             raise TraceError(f"{name}.{method}".removesuffix(".__call__") + f" mixes rows. {ONE_ROW}")
         if name not in OPERATIONS:
@@ -94,7 +99,7 @@ class Traced:
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function not in ARRAY_FUNCTIONS:
-            self._refuse(f"np.{function.__name__}")
+            self._refuse(f"{function.__module__}.{function.__name__}")
         return ARRAY_FUNCTIONS[function](self.tape, *args, **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -119,7 +124,7 @@ class Traced:
     def __float__(self) -> NoReturn:
         raise TraceError(
             "a value that depends on a parameter is turned into a plain number, as by float() or the math "
-            "module. Use NumPy's functions, such as np.exp for math.exp, or those of scipy.special."
+            "module. Leave float() out, and use NumPy's or scipy.special's functions: np.exp for math.exp."
         )
 
     __int__ = __complex__ = __float__
@@ -129,7 +134,7 @@ class Traced:
         if dtype is not None and np.dtype(dtype).kind != "O":
             raise TraceError(
                 "a value that depends on a parameter is stored in an array of numbers, as by y[mask] = ... "
-                "or dtype=float. Write np.where(mask, a, b), and leave out the dtype."
+                "or dtype=float. Make y with np.zeros_like(x), or write np.where(mask, a, b); give no dtype."
             )
         holder = np.empty((), object)
         holder[()] = self
@@ -150,6 +155,9 @@ class Traced:
         return self.rearranged(lambda array: array[index])
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        self.tape.assignments += 1
+        if self.tape.assignments > MOST_PARTS:
+            raise TraceError(f"it assigns to over {MOST_PARTS} parts of an array in turn. {WHOLE_ARRAYS}")
         value = lift(self.tape, value)
         if isinstance(index, Traced) and not value.shape:
             chosen = index
@@ -208,18 +216,27 @@ def overwrite(target: Any, value: Traced) -> Traced:
     shape = np.broadcast_shapes(target.shape, value.shape)
     if shape != target.shape:
         raise ValueError(f"an output of shape {target.shape} cannot hold a result of shape {shape}")
-    if isinstance(target, Traced):
-        target.position = value.position
-        return target
-    result = Traced(value.tape, value.position, shape)
-    value.tape.overwritten[id(target)] = target, result
+    tape = value.tape
+    tape.was_written = True
+    result = contents_of(target)
+    if not isinstance(result, Traced):
+        _, result = tape.overwritten.setdefault(id(result), (result, Traced(tape, value.position, shape)))
+        if hasattr(target, "contents"):
+            target.contents = result
+    result.position = value.position
     return result
+
+
+def contents_of(value: Any) -> Any:
+    """What a `Watched` array stands for, or any other value as it is."""
+    return getattr(value, "contents", value) if isinstance(value, np.ndarray) else value
 
 
 def lift(tape: Tape, value: Any) -> Traced:
     """Any operand as a traced value."""
     if type(value) in (float, int, np.float64):
         return Traced(tape, tape.constant(float(value)))
+    value = contents_of(value)
     if isinstance(value, Traced):
         if value.tape is not tape:
             raise TraceError("it keeps a value from an earlier call. Compute it anew in each call.")
@@ -228,6 +245,7 @@ def lift(tape: Tape, value: Any) -> Traced:
         return tape.overwritten[id(value)][1]
     if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":
         return Traced(tape, tape.capture(value), value.shape)
+    tape.met_pandas |= hasattr(value, "iloc")
     array = np.asarray(value)
     if array.dtype.kind == "O":
         return _lift_objects(tape, array)
