@@ -38,8 +38,13 @@ def gaussian_peaks() -> Iterator[Row]:
     data = peaks(FITS)
     x, y, solve = data["x"], data["y"], partial(peak.problem.solve_many, peak.start, data)
     ours, alone = measure(lambda: solve().x), measure(lambda: solve(threads=1).x)
-    loop = Slow(lambda: np.array([scipy_fits.fit(peak, x, row) for row in y[: FITS // 50]]), 1 / 50)
-    yield compare(ours, {f"A loop over {scipy_fits.NAME}": loop}, 200, digits=4)
+    loops = {
+        "as usually called": lambda row: scipy.optimize.curve_fit(peak.numpy, x, row, peak.start)[0],
+        "with a hand-written Jacobian": partial(scipy_fits.fit, peak, x),
+    }
+    for manner, fit in loops.items():
+        loop = Slow(lambda fit=fit: np.array([*map(fit, y[: FITS // 50])]), 1 / 50)
+        yield compare(ours, {f"A loop over {scipy_fits.NAME} {manner}": loop}, 200, digits=4)
     yield compare(
         ours, {"Optimistix, `jit(vmap)`": vmapped(least_squares(peak), peak.start, x, y)}, 50, digits=4
     )
