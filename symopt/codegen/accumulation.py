@@ -102,6 +102,10 @@ class Accumulation:
         place = sink.places[0] if sink.places else None
         if place is not None and place.op == "read" and place.rank > 1:
             return False
+        target, value = f"call.out + {self._cell(sink, printer, '0')}", printer.product(sink.factors).code
+        if self.body.has_room:
+            printer.lines.append(f"store({target}, {value})")
+            return True
         if place is not None and place.op == "slice":
             step = "call.column_step"
         else:
@@ -109,7 +113,6 @@ class Accumulation:
         # Several reads of an array may be the same entry.
         param = self.scope.signature.params[place.value[0].variable] if place else None
         is_shared = param is not None and bool(param.rank or param.shape)
-        target, value = f"call.out + {self._cell(sink, printer, '0')}", printer.product(sink.factors).code
         printer.lines.append(
             self.scope.use("add_lanes" if is_shared else "put_lanes", target, step, value, printer.count)
         )

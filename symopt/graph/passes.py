@@ -58,7 +58,8 @@ class Planner:
         lefts, rights = [left for left, _ in parts.pairs], [right for _, right in parts.pairs]
         sides = [lefts] if lefts == rights else [lefts, rights]
         body = self._rows(sides)
-        body = replace(body, sinks=[*sinks, *parts.sinks(curvature), *body.sinks])
+        has_room = body.lines == 1 and self.scalars is not None
+        body = replace(body, sinks=[*sinks, *parts.sinks(curvature), *body.sinks], has_room=has_room)
         return Plan([body], "metric_from_rows", (body.lines, len(sides), self.scalars is not None))
 
     def _pays_to_store(self, parts: MetricParts) -> bool:

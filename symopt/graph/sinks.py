@@ -38,6 +38,8 @@ class Body:
     """The lines that it writes for each row."""
     cleared: tuple[int, int] | None = None
     """If those must first be set to zero, their length as (a, b) for a·d + b."""
+    has_room: bool = False
+    """Whether rows are adjacent, with room after the last, so that whole vectors can be stored."""
 
 
 @dataclass(frozen=True)
