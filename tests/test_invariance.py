@@ -263,6 +263,7 @@ def test_a_defect_that_does_not_matter_to_this_problem():
     [
         (CURVED, sp.false),
         ((u**3, v), sp.Eq(u, 0)),
+        ((sp.tan(u), v), sp.Eq(sp.cos(u), 0)),
         ((u * sp.cos(v), u * sp.sin(v)), sp.Eq(u, 0)),
         ((u + v, u * v), sp.Eq(u - v, 0)),
         ((1 / u, lam * v), sp.Eq(u, 0) | sp.Eq(lam, 0)),

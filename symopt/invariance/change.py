@@ -168,7 +168,7 @@ def _factors(determinant: sp.Expr) -> list[sp.Expr]:
         return []
     real = {symbol: sp.Dummy(real=True) for symbol in determinant.free_symbols if not symbol.is_real}
     if expanded_size([determinant]) <= _LARGEST_FACTORISATION and not determinant.has(sp.Float):
-        is_trigonometric = determinant.has(sp.sin, sp.cos, sp.sinh, sp.cosh, sp.tanh)
+        is_trigonometric = determinant.has(sp.sin, sp.cos, sp.tan, sp.cot, sp.sinh, sp.cosh, sp.tanh)
         determinant = sp.factor(sp.trigsimp(determinant) if is_trigonometric else determinant)
     bases = (f.base if f.is_Pow else f for f in sp.Mul.make_args(sp.factor_terms(determinant)))
     return [base for base in bases if base.xreplace(real).doit().is_zero is not False]
