@@ -92,6 +92,7 @@ def fills_by_masks(x, a, b):
     y[low] = a * x[low]
     y[~low] = 0.25
     y[:3] += b
+    y[x > 5] = b * x[x > 5]
     return np.where(x > 0.87, x, alias) * 2 + alias.copy()[::-1]
 
 

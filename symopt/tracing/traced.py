@@ -165,6 +165,8 @@ class Traced:
             _refuse_traced(index)
             source = np.full(self.shape, -1)
             source[index] = np.arange(value.size).reshape(value.shape)
+            if not value.size:
+                return
             chosen = lift(self.tape, source >= 0)
             value = value.rearranged(lambda array: array.ravel()[source])
         overwrite(self, combine(self.tape, "where", chosen, value, self))
