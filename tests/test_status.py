@@ -207,3 +207,17 @@ def test_a_variance_that_collapses_is_not_convergence(method):
 def test_squares_that_underflow_are_not_convergence(height):
     fit = DECAY.solve([height, 1e9, 0], {t: DATA[t] * 1e-9, y: DATA[y] * height}, strict=False)
     assert not fit.converged or fit[k] == pytest.approx(ANSWER[1] * 1e9)
+
+
+@pytest.mark.parametrize("method", MAIN)
+def test_a_limit_along_a_curved_valley_is_not_taken_for_redundancy(method):
+    """The wing of a peak that grows ever taller and narrower is an inverse square."""
+    problem = so.Prediction(a / (1 + ((t + 1) / k) ** 2), [a, k], so.Gaussian(y))
+    data = {t: DATA[t], y: (DATA[t] + 1) ** -2.2}
+    assert not problem.solve([1, 1], data, method=method, strict=False).converged
+
+
+@pytest.mark.parametrize("slope", [a * k, a + k], ids=str)
+def test_redundant_parameters_may_grow(slope):
+    problem = so.Prediction(slope * t + c, [a, k, c], so.Gaussian(y))
+    assert problem.solve([1, 1.5, 0.5], {t: DATA[t], y: -1e14 * DATA[y]}).undetermined == ("a", "k")

@@ -85,6 +85,48 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
     return 0
 
 
+cdef double least_natural_pivot(Solve* s) noexcept nogil:
+    """At the spare point; NaN if the metric is not finite there."""
+    cdef double least
+    cdef bint rooted = s.system.rooted
+    if not evaluate_point(s.evaluator, NATURAL, &s.spare):
+        return NAN
+    load_system(&s.system, &s.spare, NATURAL, s.held)
+    factorise(&s.system, 0, NULL)
+    least = s.system.least
+    load_system(&s.system, &s.here, s.metric, s.held)
+    s.system.rooted, s.system.least = rooted, 0
+    return least
+
+
+cdef bint has_become_singular(Solve* s) noexcept nogil:
+    """Whether the natural metric is singular here, but not at a point without pattern near the start."""
+    cdef Py_ssize_t j
+    copy(s.spare.x, s.here.x, s.d)
+    if not least_natural_pivot(s) < 1e-12:
+        return False
+    for j in range(s.d):
+        s.spare.x[j] = s.start[j] + 0.05 * scattered(j) * (s.start[j] or min(fabs(s.here.x[j]), 1))
+        s.spare.x[j] = s.start[j] if s.fixed[j] else min(max(s.spare.x[j], s.low[j]), s.high[j])
+    return least_natural_pivot(s) > 1e-10
+
+
+cdef int check_growth(Solve* s, double least) noexcept nogil:
+    """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
+    cdef Py_ssize_t j
+    cdef bint comparable = s.predicts and s.stores_metric, grown = False
+    cdef double growth = 1e6 if comparable else 1e10
+    if s.linear or least > 1e-6:
+        return 0
+    for j in range(s.d):
+        grown |= 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j])
+    if not (grown and (has_become_singular(s) if comparable else least < 1e-9)):
+        return 0
+    for j in range(s.d):
+        s.marks[j] = RUNS_OFF if 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j]) else s.marks[j]
+    return DIVERGED
+
+
 cdef bint is_dead(Solve* s, Py_ssize_t j) noexcept nogil:
     return s.system.scale[j] == 0 and not s.fixed[j] and not s.marks[j]
 
@@ -261,6 +303,7 @@ cdef int certify(Solve* s) noexcept nogil:
     """CONVERGED, MOVED or a failure, at a point whose decrement is negligible."""
     cdef bint exact = s.squares and s.here.f <= 100 * s.floor  # Nothing is lower than a perfect fit.
     cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
+    cdef double least = s.system.least
     cdef int verdict
     memset(s.marks, UNMARKED, s.d)
     if has_underflowed(s):
@@ -273,4 +316,5 @@ cdef int certify(Solve* s) noexcept nogil:
             verdict = check_faint(s) or verdict
         if verdict == 0 and has_long_steps(s):
             verdict = probe(s, s.probe, True, UNDETERMINED)
+        verdict = verdict or check_growth(s, least)
     return verdict or check_dead(s, exact) or CONVERGED
