@@ -12,6 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from .errors import ModelError
+from .runtime.training import damping_share
 
 
 class Totals(NamedTuple):
@@ -356,8 +357,8 @@ class OnlineLBFGS(Stochastic):
 class Tonga(Stochastic):
     """Steps by (I + C/λ)⁻¹, where C = `gamma`·C + ggᵀ is cut to `rank` directions every `refresh` steps.
 
-    λ is `damping`; by default, a tenth of a block's mean squared norm of the first gradient. With
-    `blocks="auto"` each unit of a dense layer has a C of its own; with None there is one for all.
+    λ is `damping`; by default, a block's mean ‖g‖² over the first 100 rows, times 10/(a minibatch's rows) or
+    at least 0.1. With `blocks="auto"` each unit of a dense layer has a C of its own; with None all share one.
     """
 
     name = "tonga"
@@ -382,7 +383,7 @@ class Tonga(Stochastic):
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         square, blocks = ("block_square", at.blocks) if self.blocks else ("gradient_square", 1)
-        damping = self.damping or at.squared_slope / (10 * at.rows**2 * blocks)
+        damping = self.damping or damping_share(at.rows) * at.squared_slope / (at.rows**2 * blocks)
         return {"identity": at.rows, square: 1 / (at.rows * damping)}
 
 

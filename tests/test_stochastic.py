@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import symopt as so
 from benchmarks.networks import classifier, error_rate, initial_weights
-from symopt.methods import SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
+from symopt.methods import BY_NAME, SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
 
 NAMES = ["sgd", "second_order_sgd", "online_bfgs", "online_lbfgs", "tonga"]
 D = 50
@@ -21,6 +21,7 @@ a, k, c, t, y = sp.symbols("a k c t y")
 w, x = sp.MatrixSymbol("w", D, 1), sp.MatrixSymbol("x", D, 1)
 LOGISTIC = so.Prediction(so.sigmoid(so.dot(w, x)), [w], so.Bernoulli(y))
 DECAY = so.Prediction(a * sp.exp(-k * t) + c, [a, k, c], so.Gaussian(y))
+LINE = so.Residuals(a * t - y, [a])
 # Two terms with rows of their own, and a penalty
 JOINT = so.Residuals(a - t, [a]) + so.Residuals(a + c - y, [a, c]) + so.Objective(50 * c**2, [c])
 NETWORK = classifier(256, 50, 10)
@@ -185,6 +186,66 @@ def test_streaming_with_defaults(rng, name):
     assert LOGISTIC.bind(data).value(state.x) - best < 0.03 * 40_000
 
 
+@pytest.mark.parametrize("name", NAMES[2:])
+@pytest.mark.parametrize("rows", [2, 100])
+def test_a_short_stream_of_small_minibatches(rng, name, rows):
+    data, state = logistic_data(rng, 3000, span=10), {w: np.zeros(D)}
+    best, solver = LOGISTIC.solve(state, data).value, LOGISTIC.compile(name)
+    for first in range(0, 3000, rows):
+        state = solver.step(state, {key: column[first : first + rows] for key, column in data.items()})
+    assert LOGISTIC.bind(data).value(state.x) - best < 0.4 * (3000 * np.log(2) - best)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_defaults_with_tiny_minibatches(rng, name, batch_size):
+    data, start = logistic_data(rng, 4000, span=10), {w: np.zeros(D)}
+    fit = LOGISTIC.solve(start, data, method=BY_NAME[name](batch_size=batch_size))
+    assert fit.value - LOGISTIC.solve(start, data).value < 0.02 * 4000
+
+
+def line_stream(rng, state, steps, spread):
+    """The largest stable rate falls as `spread` grows."""
+    for _ in range(steps):
+        times = rng.normal(0, spread, 40)
+        state = LINE.compile("sgd").step(state, {t: times, y: rng.normal(2 * times, 0.1)})
+    return state
+
+
+def test_a_stream_that_soars_early_starts_again(rng):
+    state = line_stream(rng, line_stream(rng, [0], 1, 1), 100, 5)
+    assert state.iteration == 101
+    assert state[a] == pytest.approx(2, abs=0.01)
+
+
+def test_a_stream_that_soars_late_raises(rng):
+    state = line_stream(rng, [0], 250, 1)
+    with pytest.raises(so.ConvergenceError, match="smaller rate") as caught:
+        line_stream(rng, state, 10, 30)
+    assert np.isfinite(caught.value.result.value)
+
+
+def test_a_bad_row_in_a_stream_is_not_blamed_on_the_rate(rng):
+    solver = DECAY.compile(SGD(0.1))
+    with pytest.raises(so.DataError, match="row 1"):
+        solver.step(solver.step([1, 1, 0], decay_data(rng, 10)), {t: [1, -1e4], y: [1, 1]})
+
+
+def test_a_good_start_is_still_improved(rng):
+    data = decay_data(rng)
+    best = DECAY.solve([1, 1, 0], data)
+    start = best.x + np.sqrt(np.diag(best.covariance)) / 2
+    fit = DECAY.solve(start, data, method=SecondOrderSGD(batch_size=3))
+    assert fit.value - best.value < 0.05 * (DECAY.bind(data).value(start) - best.value)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_defaults_with_a_weighty_term_of_two_rows(rng, name):
+    data = {t: [-300, -310], y: rng.normal(4, 1, 3000)}
+    best, fit = (JOINT.solve([0, 0], data, method=method) for method in ("lm", name))
+    assert fit.value == pytest.approx(best.value, rel=1e-5)
+
+
 def test_a_given_rate_is_used_as_it_is():
     state = JOINT.compile(SGD(5.0, decay=1.0, total_rows=400)).step([0, 1], {t: [1, 2, 3], y: [5]}, eta=0.1)
     np.testing.assert_allclose(state.x, [0.1 * (6 + 4) / 4, 1 - 0.1 * (-4 / 4 + 100 / 400)])
@@ -302,6 +363,8 @@ def test_divergence_suggests_a_smaller_rate(rng):
         DECAY.solve([1, 1, 0], decay_data(rng), method=SGD(50.0))
     with pytest.raises(so.ConvergenceError, match="smaller rate"):  # Its loss stays finite.
         LOGISTIC.solve({w: np.zeros(D)}, logistic_data(rng, 1000), method=SGD(1e4))
+    with pytest.raises(so.ConvergenceError, match="smaller rate"):  # Its loss only about triples.
+        LOGISTIC.solve({w: np.zeros(D)}, logistic_data(rng, 1000), method=SGD(40.0))
     with pytest.raises(so.ConvergenceError, match="smaller rate"):
         state = [0, 0]
         for _ in range(100):

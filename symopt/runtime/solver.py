@@ -23,7 +23,8 @@ from .plan import Plan, Recipe, choose, make_plan, require_enough_terms
 from .result import Result
 from .signature import Kernels
 from .status import CONVERGED, MESSAGES, NOT_FINITE
-from .stochastic import StochasticOutcome, StochasticRun, take_step
+from .stochastic import StochasticOutcome, StochasticRun
+from .streaming import take_step
 from .training import StochasticRecipe
 
 if TYPE_CHECKING:

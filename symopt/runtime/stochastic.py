@@ -1,4 +1,4 @@
-"""`solve` and `step` for the stochastic methods. Compiled code takes the steps, in slices of time."""
+"""`solve` for the stochastic methods. Compiled code takes the steps, in slices of time."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import ConvergenceError, DataError
+from ..errors import DataError
+from .evaluation import SUMS_HEAD
 from .gate import Inputs
 from .observer import Observer, State
 from .outcome import on_bounds
 from .plan import WIDEST_FOR_CERTIFICATE
-from .result import Result
 from .status import MESSAGES
 from .training import StochasticRecipe, Training
 
@@ -29,10 +29,8 @@ _SLICE = 0.05
 _HAS_TQDM = find_spec("tqdm") is not None  # An exported solver may be without it.
 _BAR_AFTER = 2.0
 _FEWEST_STEPS, _EPOCHS = 2000, 10
-_RETRIES = 6
-"""How often a run whose chosen rate proves too large is repeated at a quarter of it."""
-_STREAM_STEPS = 1000
-"""The length of a stream is unknown: its rate is chosen as for a run of this many steps."""
+ATTEMPTS = 6
+"""A run whose chosen rate proves too large is repeated at a quarter of it, up to this many runs in all."""
 
 
 @dataclass
@@ -125,40 +123,43 @@ class StochasticRun:
         trace: bool,
         progress: bool | None,
     ) -> StochasticOutcome:
-        tol, max_iter, max_time, threads = limits
+        tol, max_iter, max_time, self._threads = limits
         recipe, training = self._recipe, self._training
         usual = max(_EPOCHS, math.ceil(_FEWEST_STEPS / training.per_epoch))
         self._epochs = int(recipe.option("epochs", usual if max_iter < 0 else max_iter))
         self._last_epoch = self._epochs if max_iter < 0 else min(max_iter, self._epochs)
         steps, eta = max(1, self._epochs * training.per_epoch), recipe.option("eta")
         self._automatic = eta is None
+        self._at_start = training.sample_loss(self._inputs.parameters.x, 200)
         self._stepper: Any = None
         self._rate, observer = (math.nan, 0.0), None
         with ExitStack() as exits:
             self._clock = _Clock(recipe.name, max_time, progress, exits)
             try:
                 eta = eta or training.choose_rate(steps, self._clock.advance)
-                for _ in range(_RETRIES if self._automatic else 1):
+                for _ in range(ATTEMPTS if self._automatic else 1):
                     decay = training.decay_for(eta, steps) if self._automatic else recipe.option("decay", 0.0)
                     self._rate = eta, decay
                     if callback or trace:
                         observer = Observer(self._inputs.parameters.layout, callback, trace, None)
-                    outcome = self._outcome(self._train(observer))
-                    if outcome.status != "unstable":
+                    status = self._train(observer)
+                    outcome = self._outcome(status)
+                    if outcome.status != "unstable" or status == "stopped":
                         break
                     eta /= 4
             except _OutOfTime:
                 outcome = self._outcome("max_time")
         outcome.trace = observer and observer.trace()
         if outcome.status == "finished":
-            self._certify(outcome, tol, threads)
+            self._certify(outcome, tol)
         return outcome
 
     def _train(self, observer: Observer | None) -> str:
         """Run the epochs from the start, and give the status."""
         training, given = self._training, self._inputs.parameters
-        half = self._epochs * training.per_epoch // 2
-        stepper = self._stepper = training.stepper(average_from=half, cautious=self._automatic)
+        stepper = self._stepper = training.stepper(
+            end=self._epochs * training.per_epoch, cautious=self._automatic
+        )
         bounded = bool((np.isfinite(given.low) | np.isfinite(given.high))[~given.fixed].any())
         stride = 1 if observer or bounded else max(1, self._last_epoch)
         self._observe(observer, 0)
@@ -179,7 +180,7 @@ class StochasticRun:
             return False
         clock, x = self._clock, self._stepper.answer()
         before = clock.elapsed
-        value, gradient, _ = self._solver.evaluate(self._inputs, x, "gradient")
+        value, gradient = self._value_and_gradient(x)
         stop = observer(epoch, x, value, gradient, before - clock.watching)
         clock.watching += clock.elapsed - before
         return stop
@@ -189,7 +190,7 @@ class StochasticRun:
         given, x = self._inputs.parameters, self._stepper.iterate()
         held = given.fixed
         if on_bounds(given, x):
-            gradient = self._solver.evaluate(self._inputs, x, "gradient")[1]
+            gradient = self._value_and_gradient(x)[1]
             held = held | ((x <= given.low) & (gradient > 0)) | ((x >= given.high) & (gradient < 0))
         self._training.hold(self._stepper, held, x)
 
@@ -197,12 +198,14 @@ class StochasticRun:
         inputs, stepper, (eta, decay) = self._inputs, self._stepper, self._rate
         x = stepper.answer() if stepper else inputs.parameters.x
         epochs = int(stepper.memory["steps"]) // self._training.per_epoch if stepper else 0
-        value = self._solver.evaluate(inputs, x, "value")[0]
-        if not (math.isfinite(value) and np.isfinite(x).all()) or (stepper and self._has_soared(value)):
+        value = float(self._total("value", x)[0])
+        # A chosen rate can be lowered and tried again. A run that was cut short may yet have recovered.
+        allowed = 10.0 if status != "finished" else 0.01 if self._automatic else 0.5
+        if not (math.isfinite(value) and np.isfinite(x).all()) or self._has_risen(value, x, allowed):
             status = "unstable"
         if status == "unstable":
-            _require_finite_start(self._solver, inputs)
-            message = _divergence(eta)
+            require_finite(self._solver, inputs)
+            message = divergence(eta)
         elif status == "finished":
             message = (
                 f"Ran {epochs} epochs with eta = {eta:.3g} and decay = {decay:.3g}. "
@@ -213,71 +216,47 @@ class StochasticRun:
         evaluations = self._training.batches.evaluations
         return StochasticOutcome(self._recipe.name, inputs, x, value, status, message, epochs, evaluations)
 
-    def _has_soared(self, value: float) -> bool:
-        """Whether f has risen far more than noise explains. A bounded gradient may never make it infinite."""
-        if value <= self._stepper.first_loss * self._training.rows:
+    def _has_risen(self, value: float, x: np.ndarray, times: float) -> bool:
+        """Whether f exceeds its start by this many times Σ|fᵢ| there. It may well have stayed finite."""
+        given, (sampled, magnitude) = self._inputs.parameters, self._at_start
+        if value <= (sampled - 0.5 * magnitude) * self._training.rows or not has_moved(x, given.x):
             return False
-        given = self._inputs.parameters
-        first, magnitude = self._solver.evaluation(given.layout).run("value", self._inputs.data, given.x)[:2]
-        return value - first > 10 * magnitude and not np.allclose(self._stepper.answer(), given.x, 1e-8, 0)
+        first, magnitude = self._total("value", given.x)[:2]
+        return value - first > times * magnitude
 
-    def _certify(self, outcome: StochasticOutcome, tol: float, threads: int) -> None:
+    def _total(self, name: str, x: np.ndarray) -> np.ndarray:
+        evaluation = self._solver.evaluation(self._inputs.parameters.layout)
+        return evaluation.run(name, self._inputs.data, x, threads=self._threads)
+
+    def _value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        sums = self._total("gradient", x)
+        return float(sums[0]), sums[SUMS_HEAD : SUMS_HEAD + x.size]
+
+    def _certify(self, outcome: StochasticOutcome, tol: float) -> None:
         """Apply the batch methods' test, unless the minibatches' noise leaves it no chance."""
         training = self._training
-        vanished = abs(outcome.value) <= 1e-12 * abs(self._stepper.first_loss) * training.rows
-        noiseless = training.per_epoch == 1 and outcome.x.size <= WIDEST_FOR_CERTIFICATE
+        vanished = abs(outcome.value) <= 1e-12 * abs(self._at_start[0]) * training.rows
+        still = not has_moved(outcome.x, self._inputs.parameters.x)
+        noiseless = (still or training.per_epoch == 1) and outcome.x.size <= WIDEST_FOR_CERTIFICATE
         if not (tol >= 0 or vanished or noiseless):
             return
         there = replace(self._inputs, parameters=replace(self._inputs.parameters, x=outcome.x))
-        verdict = self._solver.examine(there, tol, threads)
+        verdict = self._solver.examine(there, tol, self._threads)
         if verdict.converged and np.array_equal(verdict.x, outcome.x):
             for name in ("status", "message", "undetermined", "information", "information_kind", "factor"):
                 setattr(outcome, name, getattr(verdict, name))
 
 
-def take_step(
-    solver: CompiledSolver, recipe: StochasticRecipe, inputs: Inputs, earlier: State | None, eta: float
-) -> State:
-    """One step with all of `inputs` as the minibatch. A NaN for `eta` means the method's own rate."""
-    method = f"{recipe.name} {recipe.options}"
-    memory = earlier.memory if earlier and earlier.method == method else {}
-    training = Training(recipe, solver.kernels, inputs, math.inf, stream=True)
-    chosen, decay = memory.get("chosen"), 0.0
-    automatic = math.isnan(eta) and recipe.option("eta") is None
-    if automatic:
-        eta, decay = chosen = chosen or _rate_for_stream(solver, recipe, inputs, training.rows)
-    elif math.isnan(eta):
-        eta, decay = recipe.options["eta"], recipe.option("decay", 0.0)
-    stepper = training.stepper(memory, cautious=automatic)
-    loss = stepper.advance(1, eta, decay)
-    x, iteration = stepper.answer(), earlier.iteration if earlier else 0
-    if not (math.isfinite(loss) and np.isfinite(x).all()):
-        if not memory:
-            _require_finite_start(solver, inputs)
-        last, value = inputs.parameters.x, loss * training.rows
-        outcome = StochasticOutcome(
-            recipe.name, inputs, last, value, "unstable", _divergence(eta), iteration, 1
-        )
-        raise ConvergenceError(f"{recipe.name} did not converge. {outcome.message}", Result(solver, outcome))
-    memory = {**stepper.memory, "chosen": chosen}
-    return State(x, inputs.parameters.layout, iteration + 1, memory=memory, method=method)
+def has_moved(x: np.ndarray, start: np.ndarray) -> bool:
+    """If not, a rise from a start that fits exactly is only rounding."""
+    return bool((abs(x - start) > 1e-8 * abs(start)).any())
 
 
-def _rate_for_stream(
-    solver: CompiledSolver, recipe: StochasticRecipe, inputs: Inputs, rows: int
-) -> tuple[float, float]:
-    """A trial on quarters of the first minibatch, so that it meets noise as the stream will."""
-    trial = Training(recipe, solver.kernels, inputs, rows / min(rows, 4), stream=True)
-    eta = trial.choose_rate(_STREAM_STEPS, lambda stepper, *schedule: stepper.advance(*schedule))
-    decay = recipe.option("decay", trial.decay_for(eta, _STREAM_STEPS) / trial.per_epoch)
-    return eta, decay
-
-
-def _require_finite_start(solver: CompiledSolver, inputs: Inputs) -> None:
+def require_finite(solver: CompiledSolver, inputs: Inputs) -> None:
     value, gradient, _ = solver.evaluate(inputs, inputs.parameters.x, "gradient")
     if not (math.isfinite(value) and np.isfinite(gradient).all()):
         raise DataError(solver.explain_non_finite(inputs))
 
 
-def _divergence(eta: float) -> str:
+def divergence(eta: float) -> str:
     return f"The run diverged with eta = {eta:.3g}. Try a smaller rate, such as eta={eta / 10:.2g}."

@@ -21,7 +21,8 @@ _RATIO = 3.0
 """Between one rate of a trial and the next."""
 _DENSE = ("second_order_sgd", "online_bfgs")
 """The methods that learn the whole metric."""
-_UNIT_FREE = (*_DENSE, "online_lbfgs")
+_SECANT = ("online_bfgs", "online_lbfgs")
+_UNIT_FREE = {*_DENSE, *_SECANT}
 """The methods whose direction is a step in the parameters' own units, so that a rate of 1 is the most."""
 
 
@@ -66,8 +67,10 @@ class Training:
         self.batch_rows = self.rows / self.per_epoch
         self._stream = stream and any(term[2] for term in terms)
         spread_over = recipe.option("total_rows", self.rows) if stream else self.rows
+        # A term of a few rows, such as a prior, would be absent from most minibatches and jolt the others.
+        few = 0 if stream else min(self.batch_rows, self.per_epoch - 1)
         self.batches = recipe.load().Minibatches(
-            terms,
+            [(*term, term[2] <= few) for term in terms],
             layout.offsets,
             layout.extents + inputs.data.extents,
             self.batch_rows,
@@ -75,54 +78,80 @@ class Training:
             self.batch_rows / spread_over,
             int(recipe.options["seed"]),
         )
+        self._noisy = self.per_epoch > 1 or self._stream
         self._options: dict[str, Any] = dict(recipe.options)
         if recipe.name == "tonga":
             self._options |= _blocks(layers, layout)
+            self._options["damping_share"] = damping_share(self.rows if stream else self.batch_rows)
 
-    def stepper(self, memory: dict[str, Any] | None = None, *, average_from: int = 0, cautious: bool) -> Any:
-        """One at the start, with the memory of earlier steps, if any."""
-        given, options = self._given, {**self._options, "average_from": average_from, "cautious": cautious}
+    def stepper(self, memory: dict[str, Any] | None = None, *, end: float = math.inf, cautious: bool) -> Any:
+        """One at the start, with the memory of earlier steps, if any. A whole run has `end` steps."""
+        given, options = self._given, {**self._options, "cautious": cautious, "end": end}
+        options["average_from"] = end // 2 if end < math.inf else 0
+        # The noise left in the answer is that of the last rate, which only the dense methods bring low.
+        cools = cautious and self._noisy and self.recipe.name not in _DENSE
+        cools = cools and end < math.inf and self.recipe.option("decay") is None
+        options["cooling"] = end / 5 if cools else 1.0
+        if cautious and self._noisy and self.recipe.name in _SECANT:
+            options |= self._secant_safeguards()
         stepper = self.recipe.load().STEPPERS[self.recipe.name](self.batches, given.x, memory or {}, options)
         if given.fixed.any() or np.isfinite(given.low).any() or np.isfinite(given.high).any():
             self.hold(stepper, given.fixed, given.x)
         return stepper
 
+    def _secant_safeguards(self) -> dict[str, float]:
+        """For minibatches so small that their own loss and curvature say little about the other rows'."""
+        pools, rows_each = self.batch_rows < 32, self.batch_rows / self._given.x.size
+        # A stream has no trial to scale its bold steps, and may end before they have paid off.
+        boldness = 15 * max(1, rows_each / 2) ** 2 if self._stream else 50 if pools else math.inf
+        return {"pair_rows": 100 * pools, "capped": pools or rows_each < 10, "boldness": boldness}
+
     def hold(self, stepper: Any, held: np.ndarray, x: np.ndarray) -> None:
         stepper.confine(np.where(held, x, self._given.low), np.where(held, x, self._given.high))
+
+    def sample_loss(self, x: np.ndarray, rows: float) -> tuple[float, float]:
+        """The means of the loss and of its size, over this many rows if there are as many."""
+        return self.batches.sample_loss(x, min(self.per_epoch, math.ceil(rows / self.batch_rows)))
 
     def decay_for(self, eta: float, steps: int) -> float:
         """The decay for a run of this many steps whose rate is chosen by a trial."""
         if (given := self.recipe.option("decay")) is not None:
             return given
-        if self.per_epoch == 1 and not self._stream and self.recipe.name != "tonga":
+        if not self._noisy and self.recipe.name != "tonga":
             return 0.0  # There is no noise to average out. TONGA's steps still grow as its C fades.
         if self.recipe.name in _DENSE:
             return eta / (3 * self.batch_rows)  # The rate tends to 3/t; 1/t is optimal once M is exact.
         # A longer run needs a lower final rate, but an ill-conditioned one cannot afford 1/t.
-        return 2 * math.sqrt(steps / _trial_steps(steps)) / (steps * self.batch_rows)
+        return 2 * math.sqrt(steps / self._trial_steps(steps)) / (steps * self.batch_rows)
+
+    def _trial_steps(self, steps: int) -> int:
+        longest = max(500, int(20_000 / self.batch_rows)) if self._noisy else 500
+        return max(1, min(max(steps // 20, 30), longest, steps))
 
     def choose_rate(self, steps: int, advance: Callable[[Any, int, float, float], float]) -> float:
         """The rate on a geometric grid that ends a short run with the lowest loss on a sample of the rows."""
-        length = _trial_steps(steps)
-        sample = min(self.per_epoch, max(length // 2, math.ceil(1000 / self.batch_rows)))
+        length = self._trial_steps(steps)
+        sample = max(length // 2 * self.batch_rows, 1000)
         unit_free = self.recipe.name in _UNIT_FREE
         first = 1.0 if unit_free else self.stepper(cautious=True).natural_rate()
-        # A stream's first rows can be learnt by heart at any rate, so they may only lower a safe guess.
-        if unit_free and self._stream:
-            return min(0.1, 0.2 * self.rows / self._given.x.size)
-        bounded = unit_free or self._stream
+        size = self._given.x.size
+        if unit_free and self._stream:  # Each direction that is rescaled adds its own noise.
+            rescaled = size if self.recipe.name in _DENSE else min(size, 5 * self.recipe.options["memory"])
+            return min(0.25, 0.2 * self.rows / max(rescaled, 2))
+        # A few rows can be learnt by heart at any rate, so they may only lower a safe guess.
+        bounded = unit_free or (self._stream and self.rows < 10 * size)
         losses: dict[int, float] = {}
 
         def loss(k: int) -> float:
             if k not in losses:
-                eta, stepper = first * _RATIO**k, self.stepper(average_from=length, cautious=True)
+                eta, stepper = first * _RATIO**k, self.stepper(cautious=True)
                 on_the_way = advance(stepper, length, eta, self.decay_for(eta, steps))
-                found = stepper.sample_loss(sample)
+                found = self.sample_loss(stepper.iterate(), sample)[0]
                 losses[k] = found if math.isfinite(found + on_the_way) else math.inf
             return losses[k]
 
         # Large rates can end anywhere, so only a loss below that of the start shows the right region.
-        at_start, best = self.stepper(cautious=True).sample_loss(sample), 0
+        at_start, best = self.sample_loss(self._given.x, sample)[0], 0
         if not math.isfinite(at_start):
             return first
         while best > -40 and loss(best) > at_start:
@@ -132,11 +161,17 @@ class Training:
             if (lowest := min(near, key=loss)) == best:
                 break
             best = lowest
-        return first * _RATIO**best
+        # From a good start, a short run's noise outweighs its gain. The whole run must still get somewhere.
+        return max(first * _RATIO**best, min(30 / steps, 0.01) if unit_free and self._noisy else 0.0)
 
 
-def _trial_steps(steps: int) -> int:
-    return max(1, min(max(steps // 20, 30), 500, steps))
+def damping_share(rows: float) -> float:
+    """TONGA's default damping, over a block's mean ‖g‖².
+
+    A step divides g by about 1 + ‖g‖²/damping. If g came from a few rows and the damping were small, the rows
+    that fit worst would count least, and the run would settle away from the minimum.
+    """
+    return max(0.1, 10 / rows)
 
 
 def _rows_of(signature: Signature, inputs: Inputs, term: int) -> tuple[Any, ...]:

@@ -17,8 +17,8 @@ cdef class Stochastic:
     cdef list scratch
     cdef readonly dict memory       # All that a later step needs
     cdef object point
-    cdef readonly double first_loss
     cdef bint cautious              # Whether the method may depart from its formula to be safe
+    cdef double end, cooling        # The rate falls evenly to nothing over this many steps before the end
 
     def __init__(self, Minibatches batches, x, dict earlier, dict options):
         self.batches, self.size, self.earlier, self.memory, self.scratch = batches, len(x), earlier, {}, []
@@ -26,7 +26,7 @@ cdef class Stochastic:
         self.point[:] = x
         self.x, self.g = address_of(self.point), self.temporary(self.size)
         self.steps, self.rows_seen = self.remembered("steps", ()), self.remembered("rows_seen", ())
-        self.cautious = options["cautious"]
+        self.cautious, self.end, self.cooling = options["cautious"], options["end"], options["cooling"]
         self.prepare(options)
 
     cdef prepare(self, dict options):
@@ -43,7 +43,7 @@ cdef class Stochastic:
 
     cdef double* remembered(self, name, shape) except NULL:
         array = self.memory[name] = aligned_zeros(shape)
-        if self.earlier:
+        if name in self.earlier:
             array[...] = self.earlier[name]
         return address_of(array)
 
@@ -75,9 +75,9 @@ cdef class Stochastic:
             self.drop_held()
         return loss
 
-    cdef double regradient(self) noexcept nogil:
+    cdef double regradient(self, const double* x) noexcept nogil:
         # On the same minibatch, with the same entries held
-        cdef double loss = self.batches.evaluate(self.x, self.g, NULL)
+        cdef double loss = self.batches.evaluate(x, self.g, NULL)
         self.drop_held()
         return loss
 
@@ -107,14 +107,13 @@ cdef class Stochastic:
 
     def advance(self, Py_ssize_t count, double eta, double decay):
         """Take steps, and give the sum of their minibatches' mean losses. Stops once that is not finite."""
-        cdef double losses = 0.0
+        cdef double cooled, losses = 0.0
         cdef Py_ssize_t _
         with nogil:
             for _ in range(count):
                 self.batches.draw(<Py_ssize_t>self.steps[0])
-                self.step(eta/(1.0 + decay*self.rows_seen[0]))
-                if not self.steps[0]:
-                    self.first_loss = self.loss
+                cooled = min(1.0, (self.end - self.steps[0])/self.cooling)
+                self.step(cooled*eta/(1.0 + decay*self.rows_seen[0]))
                 self.steps[0] += 1
                 self.rows_seen[0] += self.batches.rows
                 losses += self.loss
@@ -131,13 +130,3 @@ cdef class Stochastic:
     cdef double gradient_scale(self) noexcept nogil:
         cdef double found = self.batches.sums[1]*self.batches.rows/dot(self.size, self.g, self.g)
         return found if found > 0 and isfinite(found) else 1.0
-
-    def sample_loss(self, Py_ssize_t count):
-        """The mean loss at x over the first epoch's last minibatches, which a short trial has not seen."""
-        cdef double losses = 0.0
-        cdef Py_ssize_t i
-        with nogil:
-            for i in range(count):
-                self.batches.draw(self.batches.per_epoch - 1 - i)
-                losses += self.batches.evaluate(self.x, NULL, NULL)
-        return losses/count

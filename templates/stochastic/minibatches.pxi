@@ -8,7 +8,9 @@ cdef struct Source:
     Py_ssize_t* stride
     Py_ssize_t* width           # Doubles in a row of each column; 0 if it is shared, or not this term's
     double** gathered           # Where a minibatch's rows are copied to
-    Py_ssize_t rows             # 0 for a penalty, which has none
+    bint spread                 # Whether every minibatch takes a share of the whole term, as of a penalty
+    bint shuffled
+    Py_ssize_t rows
     Py_ssize_t* order
     Py_ssize_t drawn            # Its rows in the present minibatch
 
@@ -46,29 +48,32 @@ cdef class Minibatches:
     cdef Py_ssize_t terms, columns, parameters, shuffled_for
     cdef readonly Py_ssize_t size, per_epoch, evaluations
     cdef readonly double rows           # In a minibatch, on average
-    cdef double penalty_share
+    cdef bint spreads
+    cdef double share                   # Of a spread term
     cdef unsigned long long seed
     cdef double sums[2]
 
-    def __init__(self, terms, offsets, extents, rows, per_epoch, penalty_share, seed):
-        """Each term is its two kernels, its rows, and its columns with their strides and widths."""
+    def __init__(self, terms, offsets, extents, rows, per_epoch, share, seed):
+        """Each term is its two kernels, its rows, its columns with their strides and widths, and `spread`."""
         cdef Source* source
         self.arrays = [terms]
         self.terms, self.size, self.rows, self.per_epoch = len(terms), max(offsets), rows, per_epoch
-        self.penalty_share, self.seed, self.shuffled_for = penalty_share, seed, -1
+        self.share, self.seed, self.shuffled_for = share, seed, -1
         self.sources = <Source*>self.space(self.terms*sizeof(Source)//8)
         self.call.offset, self.call.extent = self.integers(offsets), self.integers(extents)
         self.call.slot, self.call.width = self.integers(numpy.arange(self.size)), self.size
         self.call.f, self.parameters = self.sums, len(offsets) - 1
-        for t, (gradient, value, count, columns, strides, widths) in enumerate(terms):
+        for t, (gradient, value, count, columns, strides, widths, spread) in enumerate(terms):
             source = self.sources + <Py_ssize_t>t
             source.gradient, source.value = <Kernel><size_t>gradient, <Kernel><size_t>value
-            source.rows = source.drawn = count
+            source.rows = source.drawn = max(count, 1)
+            source.spread, source.shuffled = spread, per_epoch > 1 and not spread
+            self.spreads |= source.spread
             self.columns = len(columns)
             addresses = [column.ctypes.data for column in columns]
             source.column, source.stride = <const double**>self.integers(addresses), self.integers(strides)
             source.gathered, source.width = <double**>self.integers(addresses), self.integers(widths)
-            if per_epoch > 1:
+            if source.shuffled:
                 source.order = <Py_ssize_t*>self.space(count)
                 for k, width in enumerate(widths):
                     if width:
@@ -93,7 +98,7 @@ cdef class Minibatches:
         state = next_random(&state)
         for t in range(self.terms):
             order = self.sources[t].order
-            for i in range(self.sources[t].rows):
+            for i in range(self.sources[t].rows if self.sources[t].shuffled else 0):
                 j = next_random(&state) % <unsigned long long>(i + 1)
                 order[i] = order[j]
                 order[j] = i
@@ -108,22 +113,24 @@ cdef class Minibatches:
             self.shuffle(step//self.per_epoch)
         for t in range(self.terms):
             source = self.sources + t
+            if not source.shuffled:
+                continue
             first = share_of(source.rows, place, self.per_epoch)
             source.drawn = share_of(source.rows, place + 1, self.per_epoch) - first
             for k in range(self.columns):
                 if source.width[k]:
                     gather_rows(source, k, first)
 
-    cdef void add_terms(self, bint penalties) noexcept nogil:
+    cdef void add_terms(self, bint spread) noexcept nogil:
         cdef Source* source
         cdef Kernel kernel
         cdef Py_ssize_t t, needed
         for t in range(self.terms):
             source = self.sources + t
-            if source.rows == 0 if penalties else source.drawn > 0:
+            if source.spread == spread and source.drawn:
                 self.call.column = <const double**>source.gathered
-                self.call.stride = source.width if self.per_epoch > 1 else source.stride
-                self.call.stop = 1 if penalties else source.drawn
+                self.call.stride = source.width if source.shuffled else source.stride
+                self.call.stop = source.drawn
                 kernel = source.gradient if self.call.g else source.value
                 needed = kernel(&self.call)
                 if needed > self.call.work_size:
@@ -136,20 +143,26 @@ cdef class Minibatches:
         # Gives the minibatch's mean loss. Unless NULL, g and metric must be zero, and get its sums.
         self.call.x, self.call.g, self.call.m = x, g, metric
         self.sums[0] = self.sums[1] = 0.0
-        self.evaluations += 1
-        self.add_terms(True)
-        if self.has_penalty():
-            scale(2, self.penalty_share, self.sums)
+        self.evaluations += g != NULL
+        if self.spreads:
+            self.add_terms(True)
+            scale(2, self.share, self.sums)
             if g:
-                scale(self.size, self.penalty_share, g)
+                scale(self.size, self.share, g)
             if metric:
-                scale(self.size*self.size, self.penalty_share, metric)
+                scale(self.size*self.size, self.share, metric)
         self.add_terms(False)
         return self.sums[0]/self.rows
 
-    cdef bint has_penalty(self) noexcept nogil:
-        cdef Py_ssize_t t
-        for t in range(self.terms):
-            if self.sources[t].rows == 0:
-                return True
-        return False
+    def sample_loss(self, x, Py_ssize_t count):
+        """The means of the loss and its size over the first epoch's last minibatches, unseen by a short trial."""
+        point = numpy.ascontiguousarray(x)
+        cdef const double* address = address_of(point)
+        cdef double losses = 0.0, magnitudes = 0.0
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(count):
+                self.draw(self.per_epoch - 1 - i)
+                losses += self.evaluate(address, NULL, NULL)
+                magnitudes += self.sums[1]/self.rows
+        return losses/count, magnitudes/count

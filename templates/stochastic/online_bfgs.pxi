@@ -1,11 +1,12 @@
 cdef class OnlineBfgs(OnlineSecant):
     cdef double* inverse            # B
     cdef double* product
+    cdef double boldness            # The most by which 1/c may lengthen a step in a new direction
 
     cdef prepare(self, dict options):
         OnlineSecant.prepare(self, options)
         self.inverse = self.remembered("inverse", (self.size, self.size))
-        self.product = self.temporary(self.size)
+        self.product, self.boldness = self.temporary(self.size), options.get("boldness", math.inf)
 
     cdef void multiply(self, const double* v) noexcept nogil:
         clear(self.product, self.size)
@@ -22,8 +23,7 @@ cdef class OnlineBfgs(OnlineSecant):
         cdef double* w = self.product
         cdef double first, s_i, w_i
         if not self.pairs[0]:
-            first = curvature/dot(n, self.y, self.y)
-            clear(self.inverse, n*n)
+            first = min(1.0, self.boldness*self.c)*curvature/dot(n, self.y, self.y)
             for i in range(n):
                 self.inverse[i*n + i] = first
         self.multiply(self.y)

@@ -9,8 +9,8 @@ cdef class OnlineLbfgs(OnlineSecant):
     cdef prepare(self, dict options):
         OnlineSecant.prepare(self, options)
         self.capacity = int(options["memory"])
-        self.moves = self.remembered("s", (self.capacity, self.size))
-        self.changes = self.remembered("y", (self.capacity, self.size))
+        self.moves = self.remembered("moves", (self.capacity, self.size))
+        self.changes = self.remembered("changes", (self.capacity, self.size))
         self.curvatures = self.remembered("curvatures", self.capacity)
         self.scales = self.remembered("scales", self.capacity)
         self.shares = self.temporary(self.capacity)

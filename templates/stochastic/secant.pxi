@@ -2,17 +2,26 @@ cdef class OnlineSecant(Stochastic):
     """The step and the pair (s, y) that both online forms of BFGS learn from."""
 
     cdef double damping, c
+    cdef double pair_rows           # How many rows are pooled into a pair; 0 for one minibatch
+    cdef bint capped
     cdef double* pairs              # How many it has learnt from
     cdef double* skipped            # Pairs in a row without positive curvature
-    cdef double* s
+    cdef double* magnitude          # A running mean of the rows' |loss|
+    cdef double* promise            # Recent values of g.B g, since one row's may be small by chance
+    cdef double* pooled             # The rows in the pair so far
+    cdef double* s                  # Sums over those rows
     cdef double* y
-    cdef double* before
+    cdef double* before             # Where the pair's steps are measured from
+    cdef double* slope              # The gradient, while g holds B g
 
     cdef prepare(self, dict options):
         self.damping, self.c = options["damping"], options.get("c", 1.0)
+        self.pair_rows, self.capped = options.get("pair_rows", 0), options.get("capped", False)
         self.pairs, self.skipped = self.remembered("pairs", ()), self.remembered("skipped", ())
-        self.s, self.y = self.temporary(self.size), self.temporary(self.size)
-        self.before = self.temporary(self.size)
+        self.magnitude, self.pooled = self.remembered("magnitude", ()), self.remembered("pooled", ())
+        self.promise = self.remembered("promise", ())
+        self.s, self.y = self.remembered("s", self.size), self.remembered("y", self.size)
+        self.before, self.slope = self.remembered("before", self.size), self.temporary(self.size)
 
     cdef void precondition(self) noexcept nogil:
         # g = B g
@@ -23,32 +32,63 @@ cdef class OnlineSecant(Stochastic):
         pass
 
     cdef void step(self, double rate) noexcept nogil:
-        cdef Py_ssize_t j, n = self.size
-        cdef double after, curvature, rows = self.batches.rows
+        if self.pair_rows:
+            self.pooled_step(rate)
+        else:
+            self.paired_step(rate)
+
+    cdef void paired_step(self, double rate) noexcept nogil:
+        cdef double after
         self.loss = self.gradient(NULL)
-        copy(n, self.g, self.y)
-        copy(n, self.x, self.before)
+        if self.pooled[0]:
+            self.clear_pair()
+        copy(self.size, self.x, self.before)
+        blend(self.size, -1.0, self.g, 1.0, self.y)
+        self.move(rate)
+        after = self.regradient(self.x)
+        if self.cautious:
+            self.retreat(after)
+        self.pool()
+        clear(self.g, self.size)
+        self.finish_pair()
+
+    cdef void pooled_step(self, double rate) noexcept nogil:
+        # A few rows curve in only a few directions, so B would grow without limit in the rest.
+        # Their pairs are summed, all measured from one point.
+        if not self.pooled[0]:
+            copy(self.size, self.x, self.before)
+        self.regradient(self.before)
+        subtract_and_clear(self.size, 1.0, self.g, self.y)
+        self.loss = self.gradient(NULL)
+        self.pool()
+        self.move(rate)
+        if self.pooled[0] >= min(self.pair_rows, 4*self.batches.rows + self.rows_seen[0]/4):  # Sooner at first
+            self.finish_pair()
+
+    cdef void move(self, double rate) noexcept nogil:
+        cdef double rows = self.batches.rows, factor = rate/(self.c*rows)
+        if self.capped:
+            copy(self.size, self.g, self.slope)
         if self.pairs[0]:
             self.precondition()
         else:
-            scale(n, self.first_scale(), self.g)
+            scale(self.size, self.first_scale(), self.g)
         if self.cautious:               # Where f is concave B learns nothing, and could stay tiny for ever
-            rate *= pow(2.0, min(self.skipped[0], 20.0))
-        self.descend(rate/(self.c*rows))
-        after = self.regradient()
-        if self.cautious:
-            self.retreat(after)
-        for j in range(n):
-            self.s[j] = self.x[j] - self.before[j]
-            self.y[j] = (self.g[j] - self.y[j])/rows + self.damping*self.s[j]
-            self.g[j] = 0.0
-        curvature = dot(n, self.s, self.y)
-        if curvature > 1e-290 and isfinite(curvature):
-            self.learn(curvature)
-            self.pairs[0] += 1
-            self.skipped[0] = 0
-        else:
-            self.skipped[0] += 1
+            factor *= pow(2.0, min(self.skipped[0], 20.0))
+        if self.capped:
+            factor = min(factor, self.longest(rate))
+        self.descend(factor)
+
+    cdef double longest(self, double rate) noexcept nogil:
+        # A minibatch that can be learnt by heart never objects to a long step. Newton's step would promise
+        # twice the loss, and more from the noise of each parameter: one that promises far more is cut.
+        cdef double rows = self.batches.rows, promised = dot(self.size, self.slope, self.g)/rows
+        cdef double weight = max(1.0/(self.steps[0] + 1.0), min(0.01*rows, 0.5))
+        self.magnitude[0] += weight*(self.batches.sums[1]/rows - self.magnitude[0])
+        self.promise[0] = promised = max(promised, 0.9*self.promise[0] + 0.1*promised)
+        if promised > 0 and self.magnitude[0] > 0:
+            return 4*rate*(1.0 + self.size/rows)*self.magnitude[0]/promised
+        return POSITIVE_INFINITY
 
     cdef void retreat(self, double loss) noexcept nogil:
         # A step that raises its own minibatch's loss has overshot, and the curvature out there would mislead.
@@ -59,9 +99,34 @@ cdef class OnlineSecant(Stochastic):
                 return
             for j in range(self.size):
                 self.x[j], self.g[j] = self.before[j] + 0.2*(self.x[j] - self.before[j]), 0.0
-            loss = self.regradient()
+            loss = self.regradient(self.x)
+
+    cdef void pool(self) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.s[j] += self.batches.rows*(self.x[j] - self.before[j])
+            self.y[j] += self.g[j]
+        self.pooled[0] += self.batches.rows
+
+    cdef void finish_pair(self) noexcept nogil:
+        cdef double curvature
+        scale(self.size, 1.0/self.pooled[0], self.s)
+        blend(self.size, self.damping, self.s, 1.0/self.pooled[0], self.y)
+        curvature = dot(self.size, self.s, self.y)
+        if curvature > 1e-290 and isfinite(curvature):
+            self.learn(curvature)
+            self.pairs[0] += 1
+            self.skipped[0] = 0
+        else:
+            self.skipped[0] += 1
+        self.clear_pair()
+
+    cdef void clear_pair(self) noexcept nogil:
+        clear(self.s, self.size)
+        clear(self.y, self.size)
+        self.pooled[0] = 0
 
     cdef double first_scale(self) noexcept nogil:
         # B starts so small that the step changes the loss by about 1e-8 of itself, whatever the units.
         # It grows until a pair has positive curvature.
-        return self.gradient_scale()*min(1e-8*pow(10.0, self.steps[0]), 0.1*self.c)
+        return self.gradient_scale()*min(1e-8*pow(10.0, self.skipped[0]), 0.1*self.c)

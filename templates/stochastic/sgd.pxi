@@ -14,7 +14,7 @@ cdef class Sgd(Stochastic):
         if options["average"]:
             # Callers see the mean, so the iterate itself must be remembered.
             self.mean, self.x = self.x, self.remembered("iterate", self.size)
-            if not self.earlier:
+            if "iterate" not in self.earlier:
                 copy(self.size, self.mean, self.x)
         if not self.momentum and self.batches.terms == 1:
             self.products = <Product*>self.temporary(self.batches.parameters*sizeof(Product)//8)

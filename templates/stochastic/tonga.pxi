@@ -16,6 +16,9 @@ cdef class Tonga(Stochastic):
     cdef Py_ssize_t rank, refresh, capacity, blocks
     cdef double gamma
     cdef double* damping
+    cdef bint chooses_damping
+    cdef double share               # The default damping over a block's mean squared gradient
+    cdef double* squares            # The sum of the first gradients' squared norms
     cdef double* kept               # The columns that the last refresh left
     cdef Py_ssize_t* spans          # The first entry and the length of each run of parameters in a block
     cdef Py_ssize_t* first_span
@@ -40,21 +43,23 @@ cdef class Tonga(Stochastic):
                         for name, array in self.earlier.items()}
         self.gram, self.factor = self.remembered("gram", shape), self.remembered("factor", shape)
         self.kept, self.damping = self.remembered("kept", ()), self.remembered("damping", ())
-        if not isnan(options["damping"]) and not self.earlier:
+        self.squares, self.chooses_damping = self.remembered("squares", ()), isnan(options["damping"])
+        self.share = options["damping_share"]
+        if not self.chooses_damping:
             self.damping[0] = options["damping"]
         self.small = self.temporary((8 + self.rank)*self.capacity + 8*self.capacity**2)
         self.wide = self.temporary(self.rank*lengths.max())
 
     def natural_rate(self):
-        return 10*Stochastic.natural_rate(self)     # The default damping shortens steps about that much
+        return Stochastic.natural_rate(self)*(1 + 1/self.share)     # The damping shortens steps that much
 
     cdef void step(self, double rate) noexcept nogil:
         cdef Py_ssize_t age = <Py_ssize_t>self.steps[0] % self.refresh
         cdef Py_ssize_t last = <Py_ssize_t>self.kept[0] + age, first = 0
         cdef double enlarged = pow(self.gamma, -0.5*age), rows = self.batches.rows
         self.loss = self.gradient(NULL)
-        if not self.damping[0]:
-            self.damping[0] = 0.1*dot(self.size, self.g, self.g)/(rows*rows*self.blocks)
+        if self.chooses_damping and (self.rows_seen[0] < 100 or not self.damping[0]):
+            self.choose_damping(last)
         while first < self.blocks:
             self.precondition(first, last, enlarged/rows)
             if age + 1 == self.refresh:
@@ -63,6 +68,22 @@ cdef class Tonga(Stochastic):
         if age + 1 == self.refresh:
             self.kept[0] = min(self.rank, last + 1)
         self.descend(rate*self.damping[0]/enlarged)
+
+    cdef void choose_damping(self, Py_ssize_t used) noexcept nogil:
+        cdef double rows = self.batches.rows
+        cdef Py_ssize_t first = 0
+        self.squares[0] += self.share*dot(self.size, self.g, self.g)/(rows*rows*self.blocks)
+        self.damping[0] = self.squares[0]/(self.steps[0] + 1.0)
+        while first < self.blocks:
+            self.factorise(first, 0, used)
+            first += LANES
+
+    cdef void factorise(self, Py_ssize_t first, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        # These rows of the factors of the blocks from `first` on
+        cdef Py_ssize_t i, n = self.capacity
+        for i in range(start, stop):
+            extend_factor(n, i, <vec*>(self.gram + first*n*n), max(self.damping[0], DBL_MIN),
+                          <vec*>(self.factor + first*n*n))
 
     cdef void precondition(self, Py_ssize_t first, Py_ssize_t last, double weight) noexcept nogil:
         # Makes weight*g the last column of these blocks, and replaces g by X*alpha.
@@ -76,7 +97,7 @@ cdef class Tonga(Stochastic):
                 gram[(last*n + j)*LANES + block - first] = 0.0
             row_dots(last + 1, length, columns + last*length, columns, length,
                      gram + last*n*LANES + block - first, LANES)
-        extend_factor(n, last, <vec*>gram, max(self.damping[0], DBL_MIN), <vec*>(self.factor + first*n*n))
+        self.factorise(first, last, last + 1)
         solve_for_last(n, last, <vec*>(self.factor + first*n*n), <vec*>self.small)
         for block in range(first, min(first + LANES, self.blocks)):
             columns, length = self.columns + n*self.place[block], self.place[block + 1] - self.place[block]
@@ -124,5 +145,4 @@ cdef class Tonga(Stochastic):
             clear(self.wide, kept*length)
             axpys(kept, length, used, chosen, n, 1, columns, length, self.wide, length, False)
             copy(kept*length, self.wide, columns)
-        for i in range(kept):
-            extend_factor(n, i, <vec*>gram, max(self.damping[0], DBL_MIN), <vec*>(self.factor + first*n*n))
+        self.factorise(first, 0, kept)
