@@ -56,6 +56,7 @@ cdef enum:
     CUSTOM
     NATURAL_TIMES
     HESSIAN_TIMES
+    ROW_OUTER_PRODUCT_TIMES
     OUTER_PRODUCT_TIMES
     NATURAL_DIAGONAL
     RESIDUALS
@@ -82,7 +83,7 @@ cdef enum:
     INTERRUPTED
     OUT_OF_MEMORY
 
-PASS_NAMES = ('value', 'gradient', 'natural', 'hessian', 'outer_product', 'row_outer_product', 'custom', 'natural_times', 'hessian_times', 'outer_product_times', 'natural_diagonal', 'residuals', 'jacobian', 'whitened')
+PASS_NAMES = ('value', 'gradient', 'natural', 'hessian', 'outer_product', 'row_outer_product', 'custom', 'natural_times', 'hessian_times', 'row_outer_product_times', 'outer_product_times', 'natural_diagonal', 'residuals', 'jacobian', 'whitened')
 cdef dict PASS_NUMBERS = dict(zip(PASS_NAMES, range(PASS_COUNT)))
 
 # Memory, the clock and threads.
@@ -4031,12 +4032,14 @@ cdef class Shortcut(Workspace):
     cdef double* shared     # The values that all rows share
     cdef Py_ssize_t* lengths
     cdef bint busy
+    cdef bint robust
 
     def __init__(self, host, plan, low, high):
         Workspace.__init__(self, host, plan)
         cdef Py_ssize_t k
         signature = host.kernels.signature
         self.parameter_places, self.data_places = {}, {}
+        self.robust = any([term.robust for term in signature.terms])
         self.term_columns = tuple([term.columns for term in signature.terms])
         self.limits = <Limits*>allocate(self.columns + self.state.d, sizeof(Limits))
         self.shared = <double*>allocate(self.columns, sizeof(double))
@@ -4162,6 +4165,16 @@ cdef class Shortcut(Workspace):
                 return None
         return self.read_data(data, threads) if self.read_fixed(fixed) else None
 
+    cdef int copy_if_small(self, list columns) except -1:
+        """Turn the arrays into bytes, for error bars that need them after the user has refilled them."""
+        cdef Py_ssize_t k, size = 0
+        for k in range(self.columns):
+            size += self.lengths[k]
+        for k in range(self.columns if size <= 1 << 17 else 0):
+            if self.lengths[k]:
+                columns[k] = columns[k].tobytes()
+        return 0
+
     def attempt(self, start, data, bounds, fixed, double tol, Py_ssize_t max_iter, int threads):
         """The answer, the columns, and the start, bounds and mask as bytes; or None to ask the gate."""
         cdef Solve* s = &self.state
@@ -4173,7 +4186,10 @@ cdef class Shortcut(Workspace):
                 return None
             # The three vectors lie side by side.
             request = packed(s.start, 3 * 8 * rounded_up(s.d)), packed(s.fixed, s.d)
-            return self.run_solve(tol, max_iter, INFINITY, threads), columns, request
+            answer = self.run_solve(tol, max_iter, INFINITY, threads)
+            if self.robust or answer.matrix is None:
+                self.copy_if_small(columns)
+            return answer, columns, request
         finally:
             self.busy = False
 

@@ -16,19 +16,24 @@ from .functions import Entry
 from .intermediates import parts, subexpressions
 from .losses import expressions_of
 from .pieces import Condition
-from .runtime.signature import LARGEST, Loop, Requirement, Signature, Subscript, TermSignature, Variable
+from .runtime.signature import (
+    LARGEST,
+    SIGNS,
+    Loop,
+    Requirement,
+    Signature,
+    Subscript,
+    TermSignature,
+    Variable,
+)
 from .symbols import variables_in
 
 if TYPE_CHECKING:
     from .problems import Problem, Term
 
 _TINY = sys.float_info.min
-_RANGES = {
-    "positive": (_TINY, LARGEST),
-    "negative": (-LARGEST, -_TINY),
-    "nonnegative": (0.0, LARGEST),
-    "nonpositive": (-LARGEST, 0.0),
-}
+_RANGES = SIGNS | {"positive": (_TINY, LARGEST), "negative": (-LARGEST, -_TINY)}
+"""As bounds they stop short of the subnormal numbers, whose reciprocals overflow."""
 _ENFORCED = (*_RANGES, "nonzero", "integer", "even", "odd")
 
 

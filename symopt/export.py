@@ -84,7 +84,7 @@ def _passes(solver: Solver) -> list[str]:
         metrics.add("natural")
         possible |= {"natural_times", "natural_diagonal", "whitened"}
     if layout.size <= WIDEST:
-        possible |= {*metrics, "row_outer_product"}
+        possible |= {*metrics, "row_outer_product", "row_outer_product_times"}
     sure = plan.passes + (solver.stochastic.passes(signature) if solver.stochastic else ())
     return [name for name in PASSES if name in sure or (name in possible and _can_derive(model, name))]
 

@@ -224,7 +224,9 @@ class Binomial(PredictionLoss):
 
     def row(self, prediction: Any, params: Sequence[Any]) -> Row:
         self._refuse_parameters(params, "obs", "trials")
-        return _independent([_binomial(*entry) for entry in _align(prediction, self.obs, self.trials)])
+        entries = _align(prediction, self.obs, self.trials)
+        row = _independent([_binomial(*entry) for entry in entries])
+        return replace(row, weights=tuple(trials for *_, trials in entries))
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Row:
     conditions: tuple[Condition, ...] = ()
     complex_data: frozenset[sp.Symbol] = frozenset()
     weights: tuple[sp.Expr, ...] = ()
-    """Each residual's relative weight, where the user gave any."""
+    """Each residual's relative weight or its trials, where the user gave any. Zero means no observation."""
     robust: bool = False
     squares: bool = False
     """Whether the value is half the sum of the squared residuals."""

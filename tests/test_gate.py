@@ -317,3 +317,9 @@ def test_formulas_mean_what_sympy_means(expr):
     points = [p for p in (-0.4, 0.4, 1.7) if expr.subs(x, p).doit().evalf().is_real]
     expected = [float(expr.subs(x, p).doit()) for p in points]
     assert formula_of(expr)({"x": np.array(points)}) == pytest.approx(expected, rel=1e-12) and points
+
+
+def test_a_list_of_masked_rows_keeps_its_masks():
+    rows = list(np.ma.masked_equal(np.arange(18.0).reshape(6, 3), 7))
+    with pytest.raises(so.DataError, match=r"v\[1\] is NaN or missing in row 2"):
+        check_data(LINEAR, {v: rows, y: X})

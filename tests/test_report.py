@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import special, stats
 
 import symopt as so
 
@@ -52,6 +52,29 @@ def test_the_plot_shows_data_curve_band_and_residuals(decay):
         DECAY.solve([1, 1, 0], decay).plot_trace()
 
 
+@pytest.mark.parametrize(
+    ("residual", "variance"),
+    [
+        ((y - a * x) / g, lambda a: 4),
+        (a * x / g - y / g, lambda a: 4),
+        ((y - a * x) / sp.sqrt(g + a**2), lambda a: 2 + a**2),
+    ],
+)
+def test_residuals_predict_their_model(residual, variance, decay):
+    fit = so.Residuals(residual, [a]).solve([1], {**decay, g: 2})
+    band, half = fit.predict({x: 0, g: 2}, "prediction"), stats.t.ppf(0.975, fit.dof)
+    assert_allclose(fit.predict(), fit[a] * X)
+    assert band.high == pytest.approx(half * np.sqrt(variance(fit[a]) * fit.chi2 / fit.dof))
+
+
+def test_the_data_chooses_the_term_of_a_sum_that_predicts(decay):
+    joint = DECAY + so.Prediction(k * g, [k], so.Gaussian(i))
+    fit = joint.solve([1, 1, 0], {**decay, g: [1, 2], i: [1.1, 2.5]})
+    assert (fit.predict({x: 0}), fit.predict({g: 2})) == pytest.approx((fit[a] + fit[c], 2 * fit[k]))
+    with pytest.raises(so.DataError, match="term="):
+        fit.predict({x: 0, g: 2})
+
+
 def test_complex_predictions(rng):
     observed = 2 / (1 + 1.5j * X) + rng.normal(0, 0.02, (X.size, 2)) @ [1, 1j]
     fit = so.Prediction(a / (1 + sp.I * k * x), [a, k], so.Gaussian(y)).solve([1, 1], {x: X, y: observed})
@@ -65,9 +88,9 @@ def test_class_probabilities(rng):
     labels = rng.choice(3, 200, p=[0.2, 0.3, 0.5])
     fit = so.Prediction(so.softmax([0, a, k]), [a, k], so.Categorical(y)).solve([0, 0], {y: labels})
     share, band = np.bincount(labels) / 200, fit.predict(interval="confidence")
-    assert_allclose(band.value, share, rtol=1e-6)
+    assert_allclose(band.value, np.tile(share, (200, 1)), rtol=1e-6)
     reach = 1.959964 / np.sqrt(200 * share * (1 - share))
-    assert_allclose(band.high, special.expit(special.logit(share) + reach), rtol=1e-6)
+    assert_allclose(band.high[0], special.expit(special.logit(share) + reach), rtol=1e-6)
     assert fit.loglik == pytest.approx(200 * share @ np.log(share))
 
 

@@ -20,6 +20,7 @@ DECAY = so.Prediction(CURVE, [a, k, c], so.Gaussian(y))
 KNOWN = so.Prediction(CURVE, [a, k, c], so.Gaussian(y, sigma=s))
 LINE = so.Prediction(a + k * x, [a, k], so.Gaussian(y, weights=s))
 COUNTS = so.Prediction(sp.exp(a + k * x), [a, k], so.Poisson(y))
+ROBUST = so.Residuals(a + k * x - y, [a, k], so.Huber(0.5))
 X = np.linspace(0, 4, 25)
 DESIGN = sm.add_constant(X)
 
@@ -128,22 +129,42 @@ def test_likelihoods_agree_with_statsmodels(family, rng):
 
 def test_a_new_binomial_count_is_predicted_up_to_saturation():
     problem = so.Prediction(so.sigmoid(a + k * x), [a, k], so.Binomial(y, n))
-    fit = problem.solve([0, 0], {x: [-1, 1], y: [2e5, 8e5], n: 1e6})
+    fit = problem.solve([0, 0], {x: [-1, 1, 2], y: [2e5, 8e5, 0], n: [1e6, 1e6, 0]})
+    assert fit.observations == 2
     band = fit.predict({x: [-900, 0, 900], n: 20}, "prediction")
     assert_allclose(20 * np.transpose(band[1:]), [(0, 0), stats.binom.interval(0.95, 20, 0.5), (20, 20)])
 
 
 def test_a_robust_loss_has_sandwich_errors(decay):
     decay[y][::7] += 2
-    fit = so.Residuals(a + k * x - y, [a, k], so.Huber(0.5)).solve([0, 0], decay)
+    fit = ROBUST.solve([0, 0], decay)
     residuals = DESIGN @ fit.x - decay[y]
     inside, scores = DESIGN[abs(residuals) <= 0.5], DESIGN * residuals.clip(-0.5, 0.5)[:, None]
     bread = np.linalg.inv(inside.T @ inside)
     assert_allclose(fit.covariance, bread @ scores.T @ scores @ bread)
     assert_allclose(fit.predict(), DESIGN @ fit.x)
-    assert "Sandwich" in str(fit)
+    assert "Sandwich" in str(fit) and fit.chi2 == pytest.approx(residuals @ residuals)
     with pytest.raises(so.ModelError, match="not a likelihood"):
         _ = fit.aic
+
+
+@pytest.mark.parametrize(("problem", "origin"), [(LINE, 1.7e9), (ROBUST, 1e6), (COUNTS, 1e7)])
+@pytest.mark.parametrize("kind", ["sandwich", "hessian"])
+def test_a_distant_origin_leaves_the_error_of_a_slope(problem, origin, kind, rng):
+    data = {y: rng.poisson(np.exp(1 - X / 4)) + rng.uniform(0, 0.5, X.size), s: 1}
+    near, far = (problem.solve([0, 0], {**data, x: X + shift}).with_covariance(kind) for shift in (0, origin))
+    assert far.stderr[k] == pytest.approx(near.stderr[k], rel=1e-5) and not far.undetermined
+
+
+def test_the_band_of_a_count_with_an_exposure_agrees_with_statsmodels(rng):
+    counts = rng.poisson((1 + X) * np.exp(-X))
+    fit = so.Prediction(n * sp.exp(a + k * x), [a, k], so.Poisson(y)).solve(
+        [0, 0], {x: X, y: counts, n: 1 + X}
+    )
+    peer = sm.GLM(counts, DESIGN, sm.families.Poisson(), exposure=1 + X).fit(tol=1e-13)
+    ends = np.column_stack(fit.predict(interval="confidence")[1:])
+    assert_allclose(ends, peer.get_prediction(DESIGN, exposure=1 + X, which="mean").conf_int(), rtol=1e-6)
+    assert fit.predict({x: 1, n: 0}, "confidence") == (0, 0, 0)
 
 
 def test_profiles_agree_with_minos(decay):
@@ -183,6 +204,14 @@ def test_a_profile_ends_at_a_bound_or_nowhere():
     low, high = saturation.solve([10, 10], data, bounds={k: (0, None)}).interval(method="profile")[k]
     assert 0 < low < 10 and high == np.inf
     assert saturation.solve([10, 10], data, bounds={k: (0, 50)}).interval(method="profile")[k][1] == 50
+
+
+def test_a_level_profile_does_not_end_where_exp_overflows():
+    times = np.linspace(0, 4, 9)
+    data = {x: times, y: 3 * np.exp(-4 * times) + np.random.default_rng(0).normal(0, 0.4, 9)}
+    fit = so.Prediction(CURVE.subs(k, sp.exp(k)), [a, k, c], so.Gaussian(y)).solve([3, 1, 0], data)
+    low, high = DECAY.solve([3, 3, 0], data).interval(method="profile")[k]
+    assert high == np.inf and fit.interval(method="profile")[k] == pytest.approx((np.log(low), np.inf), 1e-4)
 
 
 def test_intervals_cover_the_truth_as_often_as_they_claim(rng):
@@ -245,6 +274,7 @@ def test_derived_quantities(decay):
     assert fit.derived(a / k) == pytest.approx(
         (fit[a] / fit[k], np.sqrt(gradient @ fit.covariance @ gradient))
     )
+    assert np.isnan(fit.derived(sp.log(-a / k))).all()
     assert_allclose(fit.correlation * np.outer(errors(fit), errors(fit)), fit.covariance)
 
 
@@ -257,6 +287,16 @@ def test_refilling_a_buffer_changes_no_result(decay):
     for rereads in fit.predict, fit.plot, lambda: fit.interval(method="profile"):
         with pytest.raises(so.DataError, match="data has changed"):
             rereads()
+
+
+@pytest.mark.parametrize(("problem", "method"), [(ROBUST, "auto"), (LINE, "newton"), (LINE, "lbfgs")])
+def test_errors_can_be_read_after_a_loop_that_refills_one_buffer(problem, method, rng):
+    samples, buffer, fits = 1 + X + rng.normal(0, 0.5, (3, X.size)), np.empty(X.size), []
+    solver = type(problem.compile())(problem, method)  # A new one, whose first solve takes no shortcut
+    for buffer[:] in samples:
+        fits.append(solver.solve([0, 0], {x: X, y: buffer, s: 1}))
+    for fit, sample in zip(fits, samples, strict=True):
+        assert fit.stderr == solver.solve([0, 0], {x: X, y: sample, s: 1}).stderr
 
 
 def test_a_pickled_result_leaves_its_data_behind(rng):
@@ -285,16 +325,18 @@ def global_fit(rng, groups):
 
 @pytest.mark.parametrize("groups", [4, 80])
 def test_grouped_errors_equal_the_dense_ones(groups, rng):
-    fit, data = global_fit(rng, groups)
+    fit, refilled = global_fit(rng, groups)
+    data = {symbol: column.copy() for symbol, column in refilled.items()}
+    scatter, sandwich = fit.predict() - data[y], fit.with_covariance("sandwich").covariance
+    refilled[y] *= 2
     member, fall = np.eye(groups)[data[g].astype(int)], np.exp(-fit[k] * data[x])
     design = np.column_stack([member * fall[:, None], -member @ fit[A] * data[x] * fall, member])
-    bread, scores = np.linalg.inv(design.T @ design), design * (fit.predict() - data[y])[:, None]
+    bread, scores = np.linalg.inv(design.T @ design), design * scatter[:, None]
     expected = bread * fit.chi2 / (4 * groups - 1)
     assert_allclose(fit.covariance, expected, rtol=1e-6)
     assert_allclose(errors(fit) ** 2, expected.diagonal(), rtol=1e-6)
-    assert_allclose(
-        fit.with_covariance("sandwich").covariance, bread @ scores.T @ scores @ bread, 1e-6, 1e-12
-    )
+    assert_allclose(sandwich, bread @ scores.T @ scores @ bread, 1e-6, 1e-12)
+    assert_allclose(fit.derived(GLOBAL.y, data).stderr ** 2, ((design @ expected) * design).sum(axis=1), 1e-6)
     assert fit.derived(A[1] - A[0]).stderr ** 2 == pytest.approx(
         expected[0, 0] + expected[1, 1] - 2 * expected[0, 1]
     )
@@ -307,6 +349,7 @@ def test_many_groups_need_no_square_matrix(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 30e6
+    assert np.isfinite(fit.predict(interval="confidence")).all()
     with pytest.raises(so.DataError, match="too large"):
         _ = fit.covariance
     data[g][0] = 1e9

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ..complexes import is_complex, split
 from ..describe import describe
-from ..errors import ModelError
+from ..errors import DataError, ModelError
 from ..formulas import formula_of
-from ..losses import expressions_of, scalars_of
+from ..intermediates import replace_through_lets, subexpressions
+from ..losses import expressions_of, map_formula, scalars_of
 from ..problems import Residuals
-from ..runtime.arrays import listed
+from ..runtime.arrays import listed, pick
 from ..runtime.columns import data_of, has_rows, rows_last, scope_of
-from ..runtime.gate import Inputs, Layout, check_data, check_indices, check_inputs
+from ..runtime.formula import Formula
+from ..runtime.gate import Data, Inputs, Layout, check_data, check_indices, check_inputs
 from ..runtime.parameters import layout_of
+from ..runtime.requirements import OMIT_ADVICE
 from ..runtime.rereading import unchanged_inputs
 from ..runtime.signature import Signature
 from ..symbols import variables_in
@@ -28,6 +31,7 @@ if TYPE_CHECKING:
     from ..runtime.result import Result
 
 _ENTRIES_AT_ONCE = 1 << 15
+_LARGEST_DENSE = 100
 
 
 def scope_at(signature: Signature, inputs: Inputs, x: np.ndarray, term: int) -> dict[str, np.ndarray]:
@@ -71,46 +75,82 @@ class _Compiled:
     solver: Any
     is_complex: bool
     layout: Layout
-    """Of the parameters that the formula holds."""
+    """Of the parameters that the formula holds, then of a change in each of `entries`."""
     places: np.ndarray
-    """Their indices among all the fit's."""
+    """The indices of those parameters among all the fit's."""
+    entries: tuple[tuple[str, tuple[Formula, ...]], ...]
+    """The name and the indices of each entry that a row reads from a large array, which is then data."""
 
 
 @lru_cache(maxsize=64)
 def _compiled(formula: Any, layout: Layout) -> _Compiled:
-    entries = expressions_of(formula)
-    if holds_complex := any(map(is_complex, entries)):
-        entries = tuple(entries[0].as_explicit()) if entries[0].is_Matrix else entries
-        formula = tuple(part for entry in entries for part in split(entry))
-    by_name = {variable.name: variable for variable in variables_in(entries)}
-    if not (used := [k for k, name in enumerate(layout.names) if name in by_name]):
+    exprs = expressions_of(formula)
+    if holds_complex := any(map(is_complex, exprs)):
+        exprs = tuple(exprs[0].as_explicit()) if exprs[0].is_Matrix else exprs
+        formula = tuple(part for expr in exprs for part in split(expr))
+    by_name = {variable.name: variable for variable in variables_in(exprs)}
+    if by_name.keys().isdisjoint(layout.names):
         raise ModelError(f"The expression holds none of the parameters {listed(layout.names, 12)}.")
-    solver = Residuals(formula, [by_name[layout.names[k]] for k in used]).compile()
-    own = layout_of(solver.signature, (layout.shapes[k] for k in used))
-    places = np.concatenate([np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in used])
-    return _Compiled(solver, holds_complex, own, places)
+    changes = {entry: sp.Dummy(f"change in {entry}") for entry in _entries_read(exprs, layout)}
+    changed = {entry: entry + change for entry, change in changes.items()}
+    formula = map_formula(formula, lambda expr: replace_through_lets(expr, changed))
+    entries = tuple((entry.base.name, tuple(map(formula_of, entry.indices))) for entry in changes)
+    used = [k for k, name in enumerate(layout.names) if name in by_name and name not in dict(entries)]
+    solver = Residuals(formula, [*(by_name[layout.names[k]] for k in used), *changes.values()]).compile()
+    own = layout_of(solver.signature, [layout.shapes[k] for k in used] + [()] * len(changes))
+    places = np.array([j for k in used for j in range(layout.offsets[k], layout.offsets[k + 1])], int)
+    return _Compiled(solver, holds_complex, own, places, entries)
+
+
+def _entries_read(exprs: tuple[sp.Expr, ...], layout: Layout) -> list[sp.Indexed]:
+    """Such as a[g], where gradients in these alone are much shorter than in the whole arrays."""
+    parts = list(subexpressions(exprs))
+    if layout.size <= _LARGEST_DENSE or any(isinstance(part, sp.Sum) for part in parts):
+        return []
+    return [part for part in parts if isinstance(part, sp.Indexed) and part.base.name in layout.names]
+
+
+class Gradients(NamedTuple):
+    """Of a run of rows."""
+
+    rows: slice
+    slopes: np.ndarray
+    """(rows, entries, n)"""
+    places: np.ndarray
+    """(rows or 1, 1, n): the parameter that each slope is in."""
 
 
 class Evaluation:
     """A formula on some data. A complex entry counts as two: its real part, then its imaginary part."""
 
     def __init__(self, fit: Result, formula: Any, data: Any, *, with_errors: bool) -> None:
-        compiled = _compiled(formula, fit._layout)
-        self._fit, self._places, self.is_complex = fit, compiled.places, compiled.is_complex
-        self._signature, self._data = compiled.solver.signature, check_data(compiled.solver.signature, data)
+        self._fit, self._compiled = fit, (compiled := _compiled(formula, fit._layout))
+        self._signature, self.is_complex = compiled.solver.signature, compiled.is_complex
+        self._x = fit._outcome.x[compiled.places]
+        if compiled.entries:
+            arrays = {name: fit[name] for name, _ in compiled.entries}
+            names = [variable.name for variable in self._signature.data if variable.name not in arrays]
+            data = (
+                dict(zip(names, pick({} if data is None else data, names, "The data"), strict=True)) | arrays
+            )
+            self._x = np.pad(self._x, (0, len(compiled.entries)))
+        try:
+            self._data = check_data(self._signature, data)
+        except DataError as error:
+            raise DataError(str(error).removesuffix(OMIT_ADVICE)) from None
         check_indices(self._signature, compiled.layout, self._data)
         compiled.solver.kernels.prepare(["residuals", "jacobian"] if with_errors else ["residuals"])
         self._run = compiled.solver.evaluation(compiled.layout).run
-        self._x, self._width = fit._outcome.x[self._places], self._signature.terms[0].residuals
+        self._width = self._signature.terms[0].residuals
         self.has_rows = any(map(has_rows, self._signature.data, self._data.columns))
 
     def values(self) -> np.ndarray:
         """(rows, entries)"""
         return self._run("residuals", self._data, self._x).reshape(-1, self._width)
 
-    def gradients(self) -> Iterator[tuple[slice, np.ndarray]]:
-        """Runs of rows, each with its (rows, entries, all the fit's parameters)."""
-        size, (count,) = self._fit._layout.size, self._data.rows
+    def gradients(self) -> Iterator[Gradients]:
+        (count,), roots = self._data.rows, self._fit._uncertainty.scaled.left.shape[1]
+        size = self._x.size + roots // 8 if self._compiled.entries else self._fit._layout.size
         step = max(1, _ENTRIES_AT_ONCE // (size * self._width))
         for first in range(0, count, step):
             rows, data = slice(first, min(first + step, count)), self._data
@@ -118,15 +158,40 @@ class Evaluation:
                 pairs = zip(self._signature.data, data.columns, strict=True)
                 columns = [column[rows] if has_rows(v, column) else column for v, column in pairs]
                 data = data_of(self._signature, columns, [rows.stop - first])
-            gradients = self._run("jacobian", data, self._x).reshape(-1, self._width, self._x.size)
-            if self._x.size < size:
-                own, gradients = gradients, np.zeros((*gradients.shape[:2], size))
-                gradients[..., self._places] = own
-            yield rows, gradients
+            slopes = self._run("jacobian", data, self._x).reshape(-1, self._width, self._x.size)
+            yield Gradients(rows, slopes, self._places(data)[:, None])
+
+    def _places(self, data: Data) -> np.ndarray:
+        compiled, layout = self._compiled, self._fit._layout
+        if not compiled.entries:
+            return compiled.places[None]
+        scope, places = scope_of(self._signature, data, 0), list(compiled.places)
+        for name, indices in compiled.entries:
+            span, shape = layout.locate(name, "the result")
+            places.append(span.start + np.ravel_multi_index([i(scope).astype(int) for i in indices], shape))
+        return np.column_stack(np.broadcast_arrays(*places))
 
     def stderr(self) -> np.ndarray:
         """(rows, entries)"""
-        return np.concatenate([stderr_of(self._fit, gradients) for _, gradients in self.gradients()])
+        return np.concatenate([self.stderr_of(slopes, places) for _, slopes, places in self.gradients()])
+
+    def stderr_of(self, slopes: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Parameters that are fixed or on a bound are taken as known."""
+        uncertainty, size = self._fit._uncertainty, self._fit._layout.size
+        if uncertainty.inverse.rank < size:
+            slopes = np.where(uncertainty.inverse.scale[places] == 0, 0, slopes)
+        gradients: Any = slopes.reshape(-1, slopes.shape[-1])
+        if self._compiled.entries:
+            from scipy.sparse import coo_array
+
+            lines = np.arange(len(gradients)).repeat(gradients.shape[1])
+            at = lines, np.broadcast_to(places, slopes.shape).ravel()
+            gradients = coo_array((slopes.ravel(), at), (len(gradients), size)).tocsr()
+        elif gradients.shape[1] < size:
+            own, gradients = gradients, np.zeros((len(gradients), size))
+            gradients[:, places.ravel()] = own
+        with np.errstate(invalid="ignore", over="ignore"):
+            return uncertainty.stderr_along(gradients).reshape(slopes.shape[:-1])
 
     def shaped(self, table: np.ndarray, formula: Any) -> Any:
         """As the user wrote and gave it: complex, and without the axes of one entry or of no rows."""
@@ -137,8 +202,3 @@ class Evaluation:
         if not self.has_rows and len(table) == 1:
             table = table[0]
         return table if table.ndim else table.item()
-
-
-def stderr_of(fit: Result, gradients: np.ndarray) -> np.ndarray:
-    flat = gradients.reshape(-1, gradients.shape[-1])
-    return fit._uncertainty.stderr_along(flat).reshape(gradients.shape[:-1])

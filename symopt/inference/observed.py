@@ -62,9 +62,7 @@ def observed_of(term: Term) -> Observed:
         return _linked(Observed(mean, loss.obs, trials, "binomial"), "logit", logit_of)
     if isinstance(loss, Poisson | Gamma):
         family, spread = ("gamma", loss.shape) if isinstance(loss, Gamma) else ("poisson", sp.S.One)
-        return _linked(
-            Observed(mean, loss.obs, spread, family), "log", lambda entry: argument_of(sp.exp, entry)
-        )
+        return _linked(Observed(mean, loss.obs, spread, family), "log", lambda e: _log_of(e, term.params))
     if isinstance(loss, Categorical) and isinstance(mean, Softmax):
         logits = mean.args[0]
         return Observed(tuple(logits) if isinstance(logits, sp.MatrixBase) else logits, link="softmax")
@@ -82,6 +80,25 @@ def _linked(plain: Observed, link: str, inner: Callable[[sp.Expr], sp.Expr | Non
     return Observed(linear, plain.observation, plain.spread, plain.family, link)
 
 
+def _log_of(mean: sp.Expr, params: tuple[Any, ...]) -> sp.Expr | None:
+    """The log of exponentials times an exposure, which holds no parameter."""
+    if mean.is_Matrix:
+        return argument_of(sp.exp, mean)
+    exposure, factors = _data_factor(mean, params)
+    logs = [argument_of(sp.exp, factor) for factor in factors]
+    return None if None in logs else sp.Add(sp.log(exposure), *logs)
+
+
+def _is_data(expr: sp.Expr, params: tuple[Any, ...]) -> bool:
+    return variables_in([expr]).isdisjoint(params)
+
+
+def _data_factor(expr: sp.Expr, params: tuple[Any, ...]) -> tuple[sp.Expr, list[sp.Expr]]:
+    """The product of the factors that hold no parameter, and the other factors."""
+    data, others = sp.sift(sp.Mul.make_args(expr), lambda factor: _is_data(factor, params), binary=True)
+    return sp.Mul(*data), others
+
+
 def _of_residuals(term: Residuals) -> Observed:
     parts = [
         _solve_for_observation(r, term.params) for r in (term.r if isinstance(term.r, tuple) else [term.r])
@@ -91,23 +108,24 @@ def _of_residuals(term: Residuals) -> Observed:
 
 
 def _solve_for_observation(residual: sp.Expr, params: tuple[Any, ...]) -> tuple[sp.Expr, sp.Expr, sp.Expr]:
-    """Read a residual as (prediction - observation) * scale, where only the prediction holds parameters."""
-
-    def is_data(expr: sp.Expr) -> bool:
-        return variables_in([expr]).isdisjoint(params)
-
+    """Read a residual as (prediction - observation) * scale. Gives the first two, and the variance."""
     if lets_in([residual])[-1:] == [residual]:
         return _solve_for_observation(residual.definition, params)
-    scale = sp.Mul(*filter(is_data, sp.Mul.make_args(residual))) if not residual.is_Matrix else sp.S.One
-    summands = sp.Add.make_args(residual if scale == 1 else residual / scale)
-    modelled = [part for part in summands if not is_data(part)]
-    inputs = variables_in(modelled)
-    candidates = [part for part in summands if is_data(part) and variables_in([part]) - inputs]
-    if len(candidates) != 1:
+    scale, summands = sp.S.One, sp.Add.make_args(residual)
+    if not residual.is_Matrix:
+        sums = [factor for factor in _data_factor(residual, params)[1] if factor.is_Add]
+        if len(sums) == 1:
+            scale, summands = residual / sums[0], sums[0].args
+        # Such as model/s - y/s
+        shared = set.intersection(*(set(sp.Mul.make_args(part)) for part in summands))
+        common = _data_factor(sp.Mul(*shared), params)[0]
+        scale, summands = scale * common, tuple(part / common for part in summands)
+    inputs = variables_in(part for part in summands if not _is_data(part, params))
+    candidates = [part for part in summands if _is_data(part, params) and variables_in([part]) - inputs]
+    if len(candidates) != 1 or not inputs:
         raise ModelError(
             "Which part of this residual is the observation cannot be told. Write the problem as a "
-            "Prediction, "
-            "or evaluate the model with derived(expr, data)."
+            "Prediction, or evaluate the model with derived(expr, data)."
         )
     rest = [part for part in summands if part != candidates[0]]
     mean, observation = sum(rest[1:], rest[0]), -candidates[0]

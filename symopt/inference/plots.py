@@ -81,9 +81,8 @@ class _Panel:
         def merit(name: str) -> tuple[bool, int]:
             return name not in discrete, len(np.unique(data[name]))
 
-        self.x = (
-            max(set(choices).intersection(self.inputs), key=merit, default=None) if x is None else name_of(x)
-        )
+        usable = [name for name in choices if name in self.inputs]
+        self.x = max(usable, key=merit, default=None) if x is None else name_of(x)
         self.is_discrete = self.x in discrete
         self.abscissa = np.arange(len(self.comparison.means)) if self.x is None else data[self.x]
         assumed = variables[self.x].assumptions if self.x else frozenset()

@@ -5,45 +5,64 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import sympy as sp
 from scipy import special
 
 from ..errors import DataError, ModelError
-from ..losses import as_formula
-from ..runtime.arrays import listed
+from ..losses import as_formula, expressions_of
+from ..runtime.arrays import keys_of, listed, name_of
 from ..runtime.result import Band, Derived
-from .evaluation import Evaluation, own_data, plain_table, stderr_of
+from ..symbols import variables_in
+from .evaluation import Evaluation, own_data, plain_table
 from .observed import Observed, observed_of, predicting_terms, predictive_quantile
 
 if TYPE_CHECKING:
     from ..runtime.result import Result
 
 _MEANS = {None: np.asarray, "log": np.exp, "logit": special.expit, "softmax": special.expit}
+_HIGHEST = {"poisson": np.inf, "gamma": np.inf, "binomial": 1.0}
+"""The means of these families lie between zero and this."""
 
 
 def derived(fit: Result, expr: Any, data: Any) -> Derived:
     formula = as_formula(expr, "The argument of derived")
     evaluation = Evaluation(fit, formula, data, with_errors=True)
     values, errors = evaluation.values(), evaluation.stderr()
+    errors[np.isnan(values)] = np.nan
     if (on_bound := fit._uncertainty.at_bound).any():
-        for rows, gradients in evaluation.gradients():
-            errors[rows][gradients[..., on_bound].any(axis=-1)] = np.nan
-    return Derived(evaluation.shaped(values, formula), evaluation.shaped(errors, formula))
+        for rows, slopes, places in evaluation.gradients():
+            errors[rows][((slopes != 0) & on_bound[places]).any(axis=-1)] = np.nan
+    shaped = [evaluation.shaped(table, formula) for table in (values, errors)]
+    if isinstance(expr, sp.MatrixBase) and min(expr.shape) > 1:
+        shaped = [table.reshape(*table.shape[:-1], *expr.shape) for table in shaped]
+    return Derived(*shaped)
 
 
 def predict(fit: Result, data: Any, interval: str | None, level: float, term: int | None) -> Any:
     if interval not in (None, "confidence", "prediction"):
         raise DataError(f'interval must be "confidence" or "prediction", not {interval!r}.')
-    term, *others = predicting_terms(fit._problem, term)
-    if others:
-        raise DataError(
-            f"This sum has several predictions. Choose one with term=, from {listed([term, *others])}."
-        )
+    term = _chosen_term(fit, data, term)
     observed = observed_of(fit._problem.terms[term])
-    data = own_data(fit, term) if data is None else data
-    evaluation = Evaluation(fit, observed.mean, data, with_errors=interval is not None)
-    tables = predicted_tables(fit, observed, evaluation, data, interval, level)
+    given = own_data(fit, term) if data is None else data
+    evaluation = Evaluation(fit, observed.mean, given, with_errors=interval is not None)
+    tables = predicted_tables(fit, observed, evaluation, given, interval, level)
+    if data is None and (rows := fit._outcome.inputs.data.rows[term]) > len(tables[0]):
+        tables = [table.repeat(rows, axis=0) for table in tables]  # A prediction that no column enters
     shaped = [evaluation.shaped(table, observed.mean) for table in tables]
     return Band(*shaped) if interval else shaped[0]
+
+
+def _chosen_term(fit: Result, data: Any, term: int | None) -> int:
+    """The given term, or else the only one that the data can serve."""
+    terms = served = predicting_terms(fit._problem, term)
+    if len(terms) > 1 and (keys := keys_of(data)) is not None:
+        given, params = set(map(name_of, keys)), fit._layout.names
+        means = (expressions_of(observed_of(fit._problem.terms[k]).mean) for k in terms)
+        needs = ({variable.name for variable in variables_in(mean)}.difference(params) for mean in means)
+        served = [k for k, names in zip(terms, needs, strict=True) if names and names <= given]
+    if len(served) != 1:
+        raise DataError(f"This sum has several predictions. Choose one with term=, from {listed(terms)}.")
+    return served[0]
 
 
 def predicted_tables(
@@ -58,12 +77,16 @@ def predicted_tables(
         raise ModelError('This loss does not say how a new observation scatters. Use interval="confidence".')
     quantile = fit._uncertainty.quantile(level)
     if observed.link == "softmax":
-        linear, error = _each_against_the_rest(fit, evaluation, linear)
+        linear, error = _each_against_the_rest(evaluation, linear)
     else:
         error = evaluation.stderr()
     if interval == "confidence":
-        with np.errstate(over="ignore"):
-            return [mean, mean_of(linear - quantile * error), mean_of(linear + quantile * error)]
+        with np.errstate(over="ignore", invalid="ignore"):
+            low, high = mean_of(linear - quantile * error), mean_of(linear + quantile * error)
+        if observed.family in _HIGHEST:  # A mean that is itself out of range stays inside its band.
+            low = np.maximum(low, np.minimum(mean, 0))
+            high = np.minimum(high, np.maximum(mean, _HIGHEST[observed.family]))
+        return [mean, low, high]
     spread = spread_table(fit, observed, evaluation, data)
     if observed.family == "gaussian":
         noise = fit._uncertainty.noise_variance
@@ -77,15 +100,13 @@ def predicted_tables(
     return list(np.broadcast_arrays(mean, *ends))
 
 
-def _each_against_the_rest(
-    fit: Result, evaluation: Evaluation, logits: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _each_against_the_rest(evaluation: Evaluation, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The log-odds of each class of a softmax, and their standard errors."""
     odds, errors, own = np.empty_like(logits), np.empty_like(logits), np.eye(logits.shape[1], dtype=bool)
-    for rows, gradients in evaluation.gradients():
+    for rows, slopes, places in evaluation.gradients():
         rest = np.where(own, -np.inf, logits[rows, None, :])
         odds[rows] = logits[rows] - special.logsumexp(rest, axis=2)
-        errors[rows] = stderr_of(fit, gradients - special.softmax(rest, axis=2) @ gradients)
+        errors[rows] = evaluation.stderr_of(slopes - special.softmax(rest, axis=2) @ slopes, places)
     return odds, errors
 
 

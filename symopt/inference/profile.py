@@ -78,7 +78,7 @@ class _Profile:
         bound = (parameters.high if side > 0 else parameters.low)[self.j]
         room = abs(bound - centre)
         inside = previous = _Point(0.0, 0.0, self.best)
-        beyond, stride = math.inf, math.inf
+        beyond, stride, last_rise = math.inf, math.inf, 0.0
         distance, tangent = first_step, side * tangent
         for refit in range(_MOST_REFITS):
             if inside.distance >= min(room, _FARTHEST * first_step):
@@ -93,8 +93,12 @@ class _Profile:
             if abs(point.height - self.target) <= _TOLERANCE * self.target:
                 return point.x[self.j]
             if point.height < self.target:
+                if abs(point.height - inside.height) > _TOLERANCE * step / distance:
+                    last_rise = distance
                 tangent, inside, stride = (point.x - inside.x) / step, point, 2 * stride
             elif step <= _TOLERANCE * distance + 4 * math.ulp(centre):
+                if not math.isfinite(point.height) and last_rise < distance / 2:
+                    return bound  # It has long been level, and only the arithmetic has overflowed.
                 if math.isnan(point.height):
                     break
                 return inside.x[self.j]  # A jump, or the edge of the model's domain.

@@ -51,6 +51,9 @@ def pearson(fit: Result) -> float:
     from .comparison import compare
     from .observed import observed_of
 
+    if all(term.squares or term.robust for term in fit._source.signature.terms):
+        inputs = unchanged_inputs(fit._source, fit._outcome)
+        return float((fit._source.rows(inputs, fit.x, "residuals") ** 2).sum())
     total = 0.0
     for k, term in enumerate(fit._problem.terms):
         if not term.predicts or observed_of(term).family is None:

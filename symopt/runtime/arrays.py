@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
+from datetime import date, timedelta
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ _NOT_NUMBERS = {
     "M": "dates. Convert them to numbers in some unit, such as (t - t[0]) / np.timedelta64(1, 's')",
     "m": "durations. Convert them to numbers in some unit, such as t / np.timedelta64(1, 's')",
     **dict.fromkeys(
-        "SUT", "text. Convert it to numbers; for labels, use np.unique(..., return_inverse=True)"
+        "SUT", "text. Convert it to numbers; for labels, use np.unique(..., return_inverse=True)[1]"
     ),
     "V": "records. Pass one of their fields",
 }
+_OBJECT_KINDS = (str | bytes, "U"), (date | np.datetime64, "M"), (timedelta | np.timedelta64, "m")
 
 
 class ByName(dict[str, Any]):
@@ -88,6 +90,8 @@ def is_masked_array(value: Any) -> bool:
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """An array of any numeric dtype, with NaN for missing entries. An array that is one is not copied."""
     try:
+        if isinstance(value, list | tuple) and value and is_masked_array(value[0]) and value[0].ndim:
+            value = np.ma.stack(value)  # asarray would drop the rows' masks.
         array = np.asarray(value)
     except (ValueError, TypeError) as error:
         raise DataError(f"{what} is not a rectangular array of numbers: {error}") from None
@@ -118,14 +122,14 @@ def _from_objects(array: np.ndarray, what: str) -> np.ndarray:
         if entry is None or type(entry).__name__ == "NAType":
             numbers[index] = np.nan
             continue
+        kind = next((kind for types, kind in _OBJECT_KINDS if isinstance(entry, types)), None)
         try:
             # complex() would parse text, and count a duration's ticks.
-            refused = isinstance(entry, str | bytes | np.timedelta64 | np.datetime64)
-            numbers[index] = complex(None if refused else entry)  # type: ignore[arg-type]
+            numbers[index] = complex(None if kind else entry)  # type: ignore[arg-type]
         except (TypeError, ValueError, OverflowError):
-            where = f" in row {index[0]}" if index else ""
-            shown = f"{entry!r:.40} ({type(entry).__name__})"
-            raise DataError(f"{what} holds {shown}{where}, where a number is needed.") from None
+            shown = f"{entry!r:.40} ({type(entry).__name__})" + (f" in row {index[0]}" if index else "")
+            advice = f" It holds {_NOT_NUMBERS[kind]}." if kind else ""
+            raise DataError(f"{what} holds {shown}, where a number is needed.{advice}") from None
     return numbers if numbers.imag.any() else numbers.real.copy()
 
 

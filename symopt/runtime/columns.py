@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -57,6 +57,12 @@ def data_of(signature: Signature, columns: Sequence[np.ndarray], rows: Sequence[
     pairs = list(zip(signature.data, columns, strict=True))
     extents = tuple(n for variable, column in pairs for n in column.shape[: variable.rank])
     return Data(tuple(columns), tuple(row_stride(*pair) for pair in pairs), tuple(rows), extents)
+
+
+def copy_of(signature: Signature, data: Data) -> Data:
+    own = data_of(signature, [np.array(column, order="C") for column in data.columns], data.rows)
+    reduced = {term: (copy_of(signature, part), kept) for term, (part, kept) in data.reduced.items()}
+    return replace(data, columns=own.columns, strides=own.strides, reduced=reduced)
 
 
 def as_rows(variable: Variable, array: np.ndarray) -> np.ndarray:

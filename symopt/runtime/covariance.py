@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +18,8 @@ ILL_CONDITIONED = 1e8
 """Beyond this condition number, an inverse of the matrix itself has lost half its digits."""
 _LARGEST_LEAK = 1e-4
 _NO_GROUPS, _NO_BLOCKS = np.zeros((0, 1), int), np.zeros((0, 1, 1))
+
+Product = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -96,13 +100,13 @@ class Factored:
             diagonal[self.groups] += self.blocks.diagonal(axis1=1, axis2=2)
         return diagonal
 
-    def along(self, gradients: np.ndarray) -> np.ndarray:
-        """gᵀCg for each row g. Forming C first would lose the digits that correlations cancel."""
+    def along(self, gradients: Any) -> np.ndarray:
+        """gᵀCg for each dense or sparse row g. Forming C would lose the digits that correlations cancel."""
         left = gradients @ self.left
         variances = np.einsum("ij,ij->i", left, left if self.right is self.left else gradients @ self.right)
         if self.groups.size:
-            grouped = gradients[:, self.groups]
-            variances += np.einsum("rni,nij,rnj->r", grouped, self.blocks, grouped)
+            slots = list(enumerate(gradients[:, slot] for slot in self.groups.T))
+            variances += sum((u * v) @ self.blocks[:, i, j] for i, u in slots for j, v in slots)
         return variances
 
     def scaled(self, scale: np.ndarray) -> Factored:
@@ -145,11 +149,11 @@ class Inverse:
             return np.zeros(len(self.scale), bool)
         return (self.scale != 0) & self._unseen(self.null.diagonal(), self.covariance.diagonal(), 1.0)
 
-    def undetermined_along(self, gradients: np.ndarray) -> np.ndarray:
+    def undetermined_along(self, gradients: Any) -> np.ndarray:
         if self.null is None:
-            return np.zeros(len(gradients), bool)
-        scaled = gradients * self.scale
-        return self._unseen(self.null.along(scaled), self.covariance.along(scaled), (scaled**2).sum(axis=1))
+            return np.zeros(gradients.shape[0], bool)
+        null, variance = (part.scaled(self.scale).along(gradients) for part in (self.null, self.covariance))
+        return self._unseen(null, variance, gradients**2 @ self.scale**2)
 
     def _unseen(self, null: np.ndarray, variance: np.ndarray, size: np.ndarray | float) -> np.ndarray:
         return null > np.minimum(self.leak * variance, _LARGEST_LEAK * size)
@@ -162,6 +166,29 @@ class Inverse:
         cross[groups] = blocks @ filled[groups]
         left = np.hstack([cross + root @ (root.T @ filled), root])
         return Factored(left, np.hstack([root, cross]), groups, blocks @ filling.blocks @ blocks)
+
+    def sandwich_by_products(self, times: Product) -> Factored:
+        """CBC for a dense C and the B that `times` multiplies by."""
+        values, vectors = self._whitened(times)
+        return Factored.square_of(self.covariance.left @ vectors * np.sqrt(np.maximum(values, 0)))
+
+    def of_similar(self, times: Product) -> Inverse | None:
+        """The inverse of a matrix much like this one's, if both are clearly positive definite."""
+        if self.null is not None:
+            return None
+        values, vectors = self._whitened(times)
+        if not values[0] > EIGENVALUE_FLOOR * self.condition**0.5 * values[-1]:
+            return None
+        return replace(self, covariance=Factored.square_of(self.covariance.left @ vectors / np.sqrt(values)))
+
+    def _whitened(self, times: Product) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues and eigenvectors of UᵀMU, for C = UUᵀ.
+
+        Products with M cancel row by row, and so keep twice the digits of a formed M, as QR does.
+        """
+        free, root = self.scale != 0, self.covariance.left * self.scale[:, None]
+        products = np.column_stack([times(column.copy()) for column in root.T])
+        return np.linalg.eigh(root[free].T @ products[free])
 
 
 def _units(lengths: np.ndarray, free: np.ndarray) -> np.ndarray:

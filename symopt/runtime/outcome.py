@@ -86,8 +86,8 @@ class ShortcutOutcome(Outcome):
     def inputs(self) -> Inputs:  # type: ignore[override]
         vectors, fixed = self._request
         start, low, high = np.frombuffer(vectors).reshape(3, -1)[:, : len(fixed)].copy()
-        lengths = [np.size(column) for column in self._columns]
+        columns = [np.frombuffer(c) if isinstance(c, bytes) else np.asarray(c, float) for c in self._columns]
+        lengths = [column.size for column in columns]
         rows = [max((lengths[k] for k in term.columns), default=1) for term in self._signature.terms]
         parameters = Parameters(start, low, high, np.frombuffer(fixed, bool).copy(), self._plan.layout)
-        columns = [np.asarray(column, float) for column in self._columns]
         return Inputs(parameters, data_of(self._signature, columns, rows))

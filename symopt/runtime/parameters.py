@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import DataError
 from .arrays import ByName, as_doubles, as_numbers, keys_of, listed, name_of, pick
-from .signature import LARGEST, Signature, Variable
+from .signature import LARGEST, SIGNS, Signature, Variable
 
 
 @dataclass(frozen=True)
@@ -154,8 +154,7 @@ def _objection(variable: Variable, value: float, low: float, high: float) -> str
 
 
 def declared_sign(variable: Variable) -> str | None:
-    signs = ("positive", "negative", "nonnegative", "nonpositive")
-    return next((sign for sign in signs if sign in variable.assumptions), None)
+    return next((sign for sign in SIGNS if sign in variable.assumptions), None)
 
 
 def named_start(signature: Signature, start: Any) -> list[Any] | None:

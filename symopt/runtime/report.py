@@ -116,7 +116,7 @@ def _remarks(fit: Result, uncertainty: Uncertainty) -> Iterator[str]:
     yield _convention(fit, uncertainty)
     counts = f"{fit.observations} observations, {dof} degrees of freedom"
     if not all(term.squares for term in terms):
-        yield f"{counts}."
+        yield from [f"{counts}."] if dof >= 0 else []
     elif uncertainty.noise_variance is not None:
         yield f"{counts}; sum of squares = {fit.chi2:.6g}."
     else:
@@ -124,7 +124,8 @@ def _remarks(fit: Result, uncertainty: Uncertainty) -> Iterator[str]:
             f", reduced {fit.chi2 / dof:.4g}." if dof > 0 else "."
         )
     with suppress(SymoptError):
-        yield f"Log-likelihood = {fit.loglik:.7g}, AIC = {fit.aic:.7g}, BIC = {fit.bic:.7g}."
+        bic = f", BIC = {fit.bic:.7g}" if fit.observations else ""
+        yield f"Log-likelihood = {fit.loglik:.7g}, AIC = {fit.aic:.7g}{bic}."
     label = fit._layout.label
     if (undetermined := np.flatnonzero(uncertainty.undetermined)).size:
         rank = f"rank {uncertainty.inverse.rank} of {np.count_nonzero(uncertainty.inverse.scale)}"

@@ -13,16 +13,11 @@ from .arrays import listed
 from .columns import BLOCK, Data, blocks, scope_of
 from .formula import Formula, Step
 from .parameters import declared_sign
-from .signature import LARGEST, Requirement, Signature, Variable
+from .signature import SIGNS, Requirement, Signature, Variable
 
 _SHOWN = 5
-_SIGNS = {
-    "positive": (math.ulp(0.0), LARGEST),
-    "negative": (-LARGEST, -math.ulp(0.0)),
-    "nonnegative": (0.0, LARGEST),
-    "nonpositive": (-LARGEST, 0.0),
-}
 _FINITE = "data must be finite"
+OMIT_ADVICE = ' To leave out such rows, pass missing="omit".'
 
 
 @cache
@@ -36,7 +31,7 @@ def requirements_of(variable: Variable) -> tuple[Requirement, ...]:
     found = [Requirement(of(Step("Abs", (0,))) if variable.is_complex else of(), _FINITE)]
     declared = f"the symbol {name} is declared"
     if sign := declared_sign(variable):
-        found.append(Requirement(of(), f"{declared} {sign}", *_SIGNS[sign]))
+        found.append(Requirement(of(), f"{declared} {sign}", *SIGNS[sign]))
     if "nonzero" in assumed and sign not in ("positive", "negative"):
         found.append(Requirement(of(Step("Abs", (0,))), f"{declared} nonzero", math.ulp(0.0)))
     if "integer" in assumed:
@@ -103,7 +98,7 @@ def _enforce(requirement: Requirement, scope: dict[str, np.ndarray], original: C
     if math.isnan(example):
         shown = "NaN"
         if requirement.text == _FINITE and per_row:
-            shown, advice = "NaN or missing", ' To leave out such rows, pass missing="omit".'
+            shown, advice = "NaN or missing", OMIT_ADVICE
     raise DataError(
         f"{requirement.formula.text}{entry} is {shown}{where}, but {requirement.text}.{others}{advice}"
     )

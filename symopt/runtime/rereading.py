@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
+from .columns import copy_of
 from .gate import Inputs, check_indices
 from .requirements import check_values
 from .signature import Signature
 
 _ROUNDING = 64 * np.finfo(float).eps
 _LARGEST_DRIFT = 1e-10
+_LARGEST_COPIED = 1 << 17
 _CHANGED = (
     "The data has changed since this fit, and this needs to read it again. Ask before refilling the arrays."
 )
@@ -25,6 +27,16 @@ class Detached:
 
     signature: Signature
     problem: Any
+
+
+def with_own_data(signature: Signature, inputs: Inputs) -> Inputs:
+    """Inputs that refilling the user's arrays cannot change, if they are small."""
+    if (
+        hasattr(inputs.data, "run_pass")
+        or sum(column.size for column in inputs.data.columns) > _LARGEST_COPIED
+    ):
+        return inputs
+    return replace(inputs, data=copy_of(signature, inputs.data))
 
 
 def value_at(solver: Any, inputs: Inputs, x: np.ndarray) -> float:

@@ -28,8 +28,10 @@ from .uncertainty import (
     is_estimated,
 )
 
-_KEPT = "x value converged status message method iterations evaluations trace at_bound undetermined"
-_KEPT_MATRICES = "information information_kind factor"
+_PICKLED = (
+    "x value converged status message method iterations evaluations trace at_bound undetermined "
+    "information information_kind factor"
+)
 
 
 class Derived(NamedTuple):
@@ -87,10 +89,10 @@ class Result:
     @property
     def undetermined(self) -> tuple[str, ...]:
         """The parameters that the data does not determine, alone or apart from others."""
-        found, signature = set(self._outcome.undetermined), self._source.signature
+        found = set(self._outcome.undetermined)
         with suppress(SymoptError):
             # The covariance sees the null space more sharply than the solver needs to.
-            if self.converged and self._outcome.information_kind == default_kind(signature):
+            if self.converged and is_cheap(self._source.signature, self._layout):
                 found.update(np.flatnonzero(self._uncertainty.undetermined).tolist())
         return tuple(map(self._layout.label, sorted(found)))
 
@@ -212,7 +214,7 @@ class Result:
         data = outcome.inputs.data
         kept = SimpleNamespace(
             inputs=replace(outcome.inputs, data=Data((), (), data.rows, weightless=data.weightless)),
-            **{name: getattr(outcome, name) for name in f"{_KEPT} {_KEPT_MATRICES}".split()},
+            **{name: getattr(outcome, name) for name in _PICKLED.split()},
         )
         return {**vars(self), "_source": Detached(source.signature, self._problem), "_outcome": kept}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,6 +11,14 @@ from typing import Literal, Protocol
 from .formula import Formula
 
 LARGEST = sys.float_info.max
+
+SIGNS = {
+    "positive": (math.ulp(0.0), LARGEST),
+    "negative": (-LARGEST, -math.ulp(0.0)),
+    "nonnegative": (0.0, LARGEST),
+    "nonpositive": (-LARGEST, 0.0),
+}
+"""The values that each of SymPy's assumptions allows, the stricter ones first."""
 
 PASSES = {
     "value": "f",
@@ -21,6 +30,7 @@ PASSES = {
     "custom": "f, g and the user's own metric",
     "natural_times": "the natural metric times v",
     "hessian_times": "the Hessian times v",
+    "row_outer_product_times": "the sum of the outer products of whole rows' gradients times v",
     "outer_product_times": "the outer-product metric times v",
     "natural_diagonal": "the natural metric's diagonal",
     "residuals": "the residuals, as rows of one entry",

@@ -20,12 +20,14 @@ from .options import check_eta, check_max_iter, check_max_time, check_threads, c
 from .outcome import Outcome, ShortcutOutcome
 from .parameters import check_bounds
 from .plan import Plan, Recipe, choose, make_plan, require_enough_terms
+from .rereading import with_own_data
 from .result import Result
 from .signature import Kernels
 from .status import CONVERGED, MESSAGES, NOT_FINITE
 from .stochastic import StochasticOutcome, StochasticRun
 from .streaming import take_step
 from .training import StochasticRecipe
+from .uncertainty import default_matrices
 
 if TYPE_CHECKING:
     from .batch.result import BatchResult
@@ -54,6 +56,7 @@ class CompiledSolver:
         self._core, self._recipes = core, recipes
         self._plans: dict[Layout, tuple[Plan, list[Any]]] = {}
         self._evaluations: dict[tuple[Layout, bool], Evaluation] = {}
+        self._covariance_passes = default_matrices(self.signature)
         self._shortcut: Any = None
         self._shortcut_plan: Plan
 
@@ -316,6 +319,9 @@ class CompiledSolver:
         if outcome.status == "not_finite":
             explainer = getattr(outcome.inputs.data, "explain_non_finite", self.explain_non_finite)
             raise DataError(explainer(outcome.inputs))
+        if outcome.converged and self._covariance_passes not in ((), (outcome.information_kind,)):
+            # Error bars need further passes. A copy of small data is far cheaper than making them now.
+            outcome.inputs = with_own_data(self.signature, outcome.inputs)
         result = Result(self, outcome)
         if strict and not outcome.converged and outcome.status != "finished":
             raise ConvergenceError(f"{outcome.method} did not converge. {outcome.message}", result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,17 @@ import numpy as np
 
 from ..errors import DataError, ModelError
 from .columns import Data
-from .covariance import ILL_CONDITIONED, Arrow, Factored, Inverse, invert, invert_dense, invert_factor
+from .covariance import (
+    ILL_CONDITIONED,
+    Arrow,
+    Factored,
+    Inverse,
+    Product,
+    invert,
+    invert_dense,
+    invert_factor,
+)
+from .gate import Inputs
 from .parameters import Layout
 from .rereading import unchanged_inputs
 from .signature import Signature
@@ -55,15 +66,14 @@ class Uncertainty:
 
     def covariance(self) -> np.ndarray:
         errors, matrix = self.stderr(), self.correlation()
-        matrix *= errors * errors[:, None] if np.isfinite(errors).all() else _outer_or_nan(errors)
+        finite = np.where(np.isinf(errors), np.nan, errors)
+        matrix *= finite * finite[:, None]
         matrix[errors == 0] = matrix[:, errors == 0] = 0
         np.fill_diagonal(matrix, errors**2)
         return matrix
 
-    def stderr_along(self, gradients: np.ndarray) -> np.ndarray:
-        """The standard errors of functions with these gradients, taking held parameters as known."""
-        if self.inverse.rank < gradients.shape[1]:
-            gradients = np.where(self.inverse.scale == 0, 0, gradients)
+    def stderr_along(self, gradients: Any) -> np.ndarray:
+        """The standard errors of functions with these gradients, which are dense or sparse rows."""
         errors = np.sqrt(np.maximum(self._unscaled.along(gradients), 0) * self.multiplier)
         errors[self.inverse.undetermined_along(gradients)] = np.inf
         return errors
@@ -82,11 +92,6 @@ class Uncertainty:
         return -float(special.ndtri(tail) if self.noise_variance is None else special.stdtrit(self.dof, tail))
 
 
-def _outer_or_nan(errors: np.ndarray) -> np.ndarray:
-    finite = np.where(np.isfinite(errors), errors, np.nan)
-    return finite * finite[:, None]
-
-
 def is_estimated(signature: Signature) -> bool:
     """Whether the noise level comes from the residuals."""
     return all(term.noise == "estimated" for term in signature.terms)
@@ -96,11 +101,9 @@ def require_likelihood(signature: Signature) -> None:
     noises = {term.noise for term in signature.terms}
     if "estimated" in noises and len(noises) > 1:
         raise ModelError(
-            "This sum has no error bars: one term's noise level is unknown, so its weight against "
-            "the others is "
-            "arbitrary. State the noise with so.Gaussian(y, sigma=...), and mark a penalty that is a "
-            "negative "
-            "log-prior with likelihood=True."
+            "This sum has no error bars: one term's noise level is unknown, so its weight against the others "
+            "is arbitrary. State the noise with so.Gaussian(y, sigma=...), and mark a penalty that is a "
+            "negative log-prior with likelihood=True."
         )
     if None in noises:
         raise ModelError(
@@ -161,10 +164,7 @@ def estimate(source: Any, outcome: Any, kind: str) -> Uncertainty:
     dof = count_observations(signature, outcome.inputs.data) - inverse.rank
     noise_variance = (2 * outcome.value / dof if dof > 0 else math.nan) if is_estimated(signature) else None
     if kind == "sandwich":
-        scaled, multiplier = (
-            inverse.sandwich(matrices.evaluate("row_outer_product")),
-            1 if dof > 0 else math.nan,
-        )
+        scaled, multiplier = matrices.sandwich(inverse), 1 if dof > 0 else math.nan
     else:
         scaled, multiplier = inverse.covariance, 1 if noise_variance is None else noise_variance
     if not outcome.converged:
@@ -189,22 +189,36 @@ class _Matrices:
             )
         self.is_dense = not self.groups.size or layout.size <= _LARGEST_CHEAP // 5
 
-    def evaluate(self, name: str) -> Arrow:
-        inputs = unchanged_inputs(self.source, self.outcome)
-        if self.is_dense:
-            return Arrow.dense(self.source.evaluate(inputs, self.outcome.x, name)[2])
-        return Arrow.packed(self.source.evaluate(inputs, self.outcome.x, name, blocks=True)[2], self.groups)
+    @cached_property
+    def _inputs(self) -> Inputs:
+        return unchanged_inputs(self.source, self.outcome)
+
+    def _evaluate(self, name: str) -> Arrow:
+        inputs = self._inputs
+        matrix = self.source.evaluate(inputs, self.outcome.x, name, blocks=not self.is_dense)[2]
+        return Arrow.dense(matrix) if self.is_dense else Arrow.packed(matrix, self.groups)
+
+    def _times(self, name: str) -> Product:
+        inputs = self._inputs
+        run = self.source.evaluation(inputs.parameters.layout).run
+        return lambda v: run(f"{name}_times", inputs.data, self.outcome.x, v)
 
     def inverse(self, metric: str, free: np.ndarray) -> Inverse:
         outcome = self.outcome
         if not self.is_dense:
-            return invert(self.evaluate(metric), free)
+            return invert(self._evaluate(metric), free)
         if metric == "natural" and (factor := outcome.factor) is not None:
             return invert_factor(factor, free)
         kept = outcome.information_kind == metric
-        inverse = invert_dense(outcome.information if kept else self.evaluate(metric).corner, free)
-        if metric == "natural" and inverse.condition > ILL_CONDITIONED:
-            factor = self.source.factor(unchanged_inputs(self.source, outcome), outcome.x)
-            if factor is not None:
-                return invert_factor(factor, free)
+        inverse = invert_dense(outcome.information if kept else self._evaluate(metric).corner, free)
+        if inverse.condition > ILL_CONDITIONED and self.source.signature.terms[0].whitened:
+            with suppress(DataError):  # If the data is gone, the kept matrix still gives several digits.
+                inputs = self._inputs
+                natural = invert_factor(self.source.factor(inputs, outcome.x), free)
+                return natural if metric == "natural" else natural.of_similar(self._times(metric)) or inverse
         return inverse
+
+    def sandwich(self, inverse: Inverse) -> Factored:
+        if self.is_dense and inverse.rank and inverse.condition > ILL_CONDITIONED:
+            return inverse.sandwich_by_products(self._times("row_outer_product"))
+        return inverse.sandwich(self._evaluate("row_outer_product"))
