@@ -156,6 +156,13 @@ def test_a_distant_origin_leaves_the_error_of_a_slope(problem, origin, kind, rng
     assert far.stderr[k] == pytest.approx(near.stderr[k], rel=1e-5) and not far.undetermined
 
 
+def test_a_robust_fit_sees_through_redundant_parameters(decay):
+    plain = ROBUST.solve([0, 0], decay)
+    fit = so.Residuals(a + k * c * x - y, [a, k, c], so.Huber(0.5)).solve([1, 1.5, -0.5], decay)
+    assert (fit.undetermined, fit.dof) == (("k", "c"), plain.dof)
+    assert (fit.stderr[a], fit.derived(k * c).stderr) == pytest.approx(tuple(errors(plain)), rel=1e-5)
+
+
 def test_the_band_of_a_count_with_an_exposure_agrees_with_statsmodels(rng):
     counts = rng.poisson((1 + X) * np.exp(-X))
     fit = so.Prediction(n * sp.exp(a + k * x), [a, k], so.Poisson(y)).solve(

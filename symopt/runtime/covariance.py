@@ -173,11 +173,11 @@ class Inverse:
         return Factored.square_of(self.covariance.left @ vectors * np.sqrt(np.maximum(values, 0)))
 
     def of_similar(self, times: Product) -> Inverse | None:
-        """The inverse of a matrix much like this one's, if both are clearly positive definite."""
-        if self.null is not None:
+        """The inverse of a matrix much like this one's, if it is clearly positive outside `null`."""
+        if not self.rank:
             return None
         values, vectors = self._whitened(times)
-        if not values[0] > EIGENVALUE_FLOOR * self.condition**0.5 * values[-1]:
+        if not values[0] > EIGENVALUE_FLOOR * np.linalg.norm(self.covariance.left) * values[-1]:
             return None
         return replace(self, covariance=Factored.square_of(self.covariance.left @ vectors / np.sqrt(values)))
 

@@ -211,7 +211,9 @@ class _Matrices:
             return invert_factor(factor, free)
         kept = outcome.information_kind == metric
         inverse = invert_dense(outcome.information if kept else self._evaluate(metric).corner, free)
-        if inverse.condition > ILL_CONDITIONED and self.source.signature.terms[0].whitened:
+        # A Hessian is singular only on the very floor of a curved valley, the natural metric also near it.
+        is_doubtful = inverse.condition > ILL_CONDITIONED or outcome.undetermined
+        if is_doubtful and self.source.signature.terms[0].whitened:
             with suppress(DataError):  # If the data is gone, the kept matrix still gives several digits.
                 inputs = self._inputs
                 natural = invert_factor(self.source.factor(inputs, outcome.x), free)
