@@ -204,6 +204,14 @@ def test_defaults_with_tiny_minibatches(rng, name, batch_size):
     assert fit.value - LOGISTIC.solve(start, data).value < 0.02 * 4000
 
 
+@pytest.mark.parametrize("method", [SGD(total_rows=500), OnlineBFGS(total_rows=500)])
+def test_a_row_may_be_streamed_as_scalars(rng, method):
+    solver, bare, listed = (LINE + so.Objective(a**2, [a])).compile(method), [0], [0]
+    for time, value in rng.normal(1, 0.3, (40, 2)):
+        bare, listed = solver.step(bare, {t: time, y: value}), solver.step(listed, {t: [time], y: [value]})
+    np.testing.assert_allclose(bare.x, listed.x)
+
+
 def line_stream(rng, state, steps, spread):
     """The largest stable rate falls as `spread` grows."""
     for _ in range(steps):

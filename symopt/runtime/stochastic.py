@@ -208,7 +208,7 @@ class StochasticRun:
             message = divergence(eta)
         elif status == "finished":
             message = (
-                f"Ran {epochs} epochs with eta = {eta:.3g} and decay = {decay:.3g}. "
+                f"Ran {epochs} epochs from eta = {eta:.3g}, with decay = {decay:.3g}. "
                 "The answer has not been shown to be a minimum."
             )
         else:
@@ -240,11 +240,14 @@ class StochasticRun:
         noiseless = (still or training.per_epoch == 1) and outcome.x.size <= WIDEST_FOR_CERTIFICATE
         if not (tol >= 0 or vanished or noiseless):
             return
-        there = replace(self._inputs, parameters=replace(self._inputs.parameters, x=outcome.x))
-        verdict = self._solver.examine(there, tol, self._threads)
+        verdict = self._solver.examine(starting_at(self._inputs, outcome.x), tol, self._threads)
         if verdict.converged and np.array_equal(verdict.x, outcome.x):
             for name in ("status", "message", "undetermined", "information", "information_kind", "factor"):
                 setattr(outcome, name, getattr(verdict, name))
+
+
+def starting_at(inputs: Inputs, x: np.ndarray) -> Inputs:
+    return replace(inputs, parameters=replace(inputs.parameters, x=x))
 
 
 def has_moved(x: np.ndarray, start: np.ndarray) -> bool:

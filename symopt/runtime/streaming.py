@@ -12,7 +12,7 @@ from ..errors import ConvergenceError
 from .gate import Inputs
 from .observer import State
 from .result import Result
-from .stochastic import ATTEMPTS, StochasticOutcome, divergence, has_moved, require_finite
+from .stochastic import ATTEMPTS, StochasticOutcome, divergence, has_moved, require_finite, starting_at
 from .training import StochasticRecipe, Training
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def take_step(
     loss, x = stepper.advance(1, eta, decay), stepper.answer()
     early = stepper.memory["steps"] <= _EARLY_STEPS
     if not (math.isfinite(loss) and np.isfinite(x).all()):
-        require_finite(solver, _at(inputs, course.start))
+        require_finite(solver, starting_at(inputs, course.start))
     else:
         if automatic and has_moved(given.x, course.start):
             at_start, magnitude = training.sample_loss(course.start, training.rows)
@@ -82,14 +82,10 @@ def take_step(
     if automatic and early and course.attempt + 1 < ATTEMPTS:
         afresh = {"course": Course(course.start, course.attempt + 1, course.rates)}
         state = State(course.start, given.layout, iteration, None, afresh, method)
-        return take_step(solver, recipe, _at(inputs, course.start), state, math.nan)
+        return take_step(solver, recipe, starting_at(inputs, course.start), state, math.nan)
     value, message = loss * training.rows, divergence(eta)
     outcome = StochasticOutcome(recipe.name, inputs, given.x, value, "unstable", message, iteration, 1)
     raise ConvergenceError(f"{recipe.name} did not converge. {message}", Result(solver, outcome))
-
-
-def _at(inputs: Inputs, x: np.ndarray) -> Inputs:
-    return replace(inputs, parameters=replace(inputs.parameters, x=x))
 
 
 def _trial(solver: CompiledSolver, recipe: StochasticRecipe, inputs: Inputs, rows: int) -> float:

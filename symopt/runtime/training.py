@@ -65,12 +65,16 @@ class Training:
         self.rows = max(1, sum(term[2] for term in terms))
         self.per_epoch = max(1, math.ceil(self.rows / batch_size))
         self.batch_rows = self.rows / self.per_epoch
-        self._stream = stream and any(term[2] for term in terms)
+        self._stream = stream and any(term.columns for term in signature.terms)
         spread_over = recipe.option("total_rows", self.rows) if stream else self.rows
         # A term of a few rows, such as a prior, would be absent from most minibatches and jolt the others.
         few = 0 if stream else min(self.batch_rows, self.per_epoch - 1)
+        spread = [term[2] <= few for term in terms]
+        if self._stream and all(spread):  # One row, given without its axis
+            predicts = any(term.predicts for term in signature.terms)
+            spread = [not term.columns or term.predicts != predicts for term in signature.terms]
         self.batches = recipe.load().Minibatches(
-            [(*term, term[2] <= few) for term in terms],
+            [(*term, whole) for term, whole in zip(terms, spread, strict=True)],
             layout.offsets,
             layout.extents + inputs.data.extents,
             self.batch_rows,
