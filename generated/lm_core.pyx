@@ -724,6 +724,7 @@ cdef struct System:
     double* scale           # The root of M's diagonal, or 0 for a parameter without effect
     double* unit            # 1/scale, or 0 for a parameter that is held or without effect
     double gradient_noise   # Scaled
+    double summation_noise  # The part of that which reaches directions without curvature
     bint signed             # Whether negative curvature keeps its sign, as in the textbook step
 
     double* factor          # U, or the eigenvectors as rows
@@ -734,6 +735,7 @@ cdef struct System:
     double least            # The least pivot
     bint spectral
     bint rooted             # Whether `root` holds the whitened rows' factor at this point
+    bint guessed            # Whether the last step has a part of unknown length, for want of curvature
     bint truncated          # Whether conjugate gradient ended early
     Buffer root
     Buffer square
@@ -811,7 +813,7 @@ cdef void load_system(System* m, Point* at, int metric, const char* held) noexce
     cdef Py_ssize_t j
     cdef bint flat = False
     m.at, m.metric, m.held, m.matrix_free = at, metric, held, at.name != metric
-    m.rooted = m.truncated = False
+    m.rooted = m.truncated = m.guessed = False
     if not m.matrix_free:
         for j in range(m.d):
             m.scale[j] = at.m[j * m.width + m.evaluator.slot[j]]
@@ -1024,13 +1026,15 @@ cdef double descend(System* m, double* step) noexcept nogil:
     """step = -|M|⁻¹g, from the factor. Gives the decrement gᵀ|M|⁻¹g."""
     cdef Py_ssize_t r
     cdef double decrement = 0, noise = -1
+    m.guessed = False
     for r in range(m.d):
         if fabs(m.pivot[r]) > m.cutoff:
             m.y[r] = -m.slope[r] / (m.pivot[r] if m.signed else fabs(m.pivot[r]))
         else:  # Without curvature, a real slope calls for a long step, and rounding error for none.
             if noise < 0:
-                noise = m.gradient_noise + 1e-10 * sqrt(inner(m.slope, m.slope, m.d))
+                noise = m.summation_noise + 1e-10 * sqrt(inner(m.slope, m.slope, m.d))
             m.y[r] = 0 if m.rooted or m.signed or fabs(m.slope[r]) <= noise else -m.slope[r] / m.cutoff
+            m.guessed |= m.y[r] != 0
         decrement -= m.y[r] * m.slope[r]
     restore(m, m.y, step)
     return decrement
@@ -2343,6 +2347,7 @@ cdef void gauge(Solve* s, double extent) noexcept nogil:
     s.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.noise = 2 * DBL_EPSILON * root * (root + extent) + s.floor + s.hidden_noise
     s.system.gradient_noise = 100 * DBL_EPSILON * (root + extent)
+    s.system.summation_noise = 100 * DBL_EPSILON * root
 
 
 cdef bint use_metric(Solve* s, int metric) noexcept nogil:
@@ -2871,7 +2876,7 @@ cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
         if s.marks[j]:
             if fabs(s.here.x[j]) < 1e4 * fabs(s.start[j]):
                 return False
-            known |= s.start[j] != 0 or s.streak[j] >= LONG_STREAK
+            known |= s.start[j] != 0
     length = weighted_norm(s.system.scale, s.probe, s.d)
     null_part(&s.system, s.probe)
     return known and weighted_norm(s.system.scale, s.probe, s.d) > 0.9 * length
@@ -2932,19 +2937,29 @@ cdef bint has_become_singular(Solve* s) noexcept nogil:
     return least_natural_pivot(s) > 1e-10
 
 
+cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) noexcept nogil:
+    """By this factor; or by less, if its effect now dwarfs the `whole` effect of x, so that others cancel it."""
+    if fabs(s.here.x[j]) * s.system.scale[j] > 1e3 * whole:
+        growth = 100
+    return 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j])
+
+
 cdef int check_growth(Solve* s, double least) noexcept nogil:
     """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
     cdef Py_ssize_t j
     cdef bint comparable = s.predicts and s.stores_metric, grown = False
-    cdef double growth = 1e6 if comparable else 1e10
+    cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
     if s.linear or least > 1e-6:
         return 0
+    if comparable:
+        multiply(&s.system, s.here.x, s.probe)
+        whole = sqrt(fabs(inner(s.probe, s.here.x, s.d)))
     for j in range(s.d):
-        grown |= 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j])
+        grown |= has_grown(s, j, growth, whole)
     if not (grown and (has_become_singular(s) if comparable else least < 1e-9)):
         return 0
     for j in range(s.d):
-        s.marks[j] = RUNS_OFF if 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j]) else s.marks[j]
+        s.marks[j] = RUNS_OFF if has_grown(s, j, growth, whole) else s.marks[j]
     return DIVERGED
 
 
@@ -3112,11 +3127,15 @@ cdef int check_hessian(Solve* s) noexcept nogil:
 
 
 cdef bint has_underflowed(Solve* s) noexcept nogil:
-    """Whether the model's values are so small, yet not zero, that f cannot show a misfit."""
+    """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
     cdef Py_ssize_t j
-    for j in range(s.d if s.squares and s.here.magnitude < DBL_MIN else 0):
-        if 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
+    cdef double magnitude = s.here.magnitude
+    for j in range(s.d if s.squares else 0):
+        if magnitude < DBL_MIN and 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
             return True
+        if s.here.name == NATURAL and entry(&s.system, j, j) < DBL_MIN and not s.held[j]:
+            if fabs(s.here.g[j] * s.here.x[j]) > 1e-12 * magnitude:
+                return True
     return False
 
 
@@ -3209,6 +3228,8 @@ cdef struct Progress:
     int patience            # How many of those call for the Hessian
     int polishing           # Steps in the Hessian that are left before the natural metric returns
     int crawling            # Steps that gained far less than the undamped one promised
+    int home                # The metric to return to
+    bint resolved           # Whether the natural metric has had its say on a singular Hessian
     int remedies            # Those tried since f last fell
 
 
@@ -3230,7 +3251,7 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
     s.decrement = descend(m, s.direction)
     # A step that will be damped anyway need not be accurate.
     if is_doubtful(m) and (
-        s.careful or s.decrement <= 1e-6 * s.reference + s.noise
+        s.careful or m.guessed or s.decrement <= 1e-6 * s.reference + s.noise
         or not weighted_norm(s.weight, s.direction, s.d) > 1.1 * radius
     ):
         factorise_carefully(m)
@@ -3316,10 +3337,10 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if is_trusting(s):
+    if is_trusting(s) and not (s.system.guessed and s.system.least > -s.system.cutoff):
         return trust_region_step(s)
     s.rate = 1
-    return s.decrement > 0 and search_line(s, -s.decrement, 0.9)
+    return s.decrement > 0 and search_line(s, -s.decrement, 0.1 if s.system.guessed else 0.9)
 
 
 cdef bint follow_streaks(Solve* s) noexcept nogil:
@@ -3338,11 +3359,11 @@ cdef bint follow_streaks(Solve* s) noexcept nogil:
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
     """Large residuals or a robust loss slow the natural metric down near the minimum, but not the Hessian."""
-    if s.metric != s.first_metric:
+    if s.metric != progress.home:
         progress.polishing -= 1
         if progress.polishing <= 0:
-            use_metric(s, s.first_metric)
-    elif s.metric == NATURAL:
+            use_metric(s, progress.home)
+    elif s.metric == NATURAL and not progress.resolved:
         if 0.2 * last_decrease < s.decrease < 1e-5 * s.reference:
             progress.slow += 1
         else:
@@ -3350,6 +3371,20 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
         if progress.slow >= progress.patience:
             progress.slow, progress.patience, progress.polishing = 0, 4 * progress.patience, 8
             use_metric(s, HESSIAN)
+
+
+cdef bint needs_whitened_rows(Solve* s, Progress* progress) noexcept nogil:
+    """A Hessian that seems singular may only be ill-conditioned, as with an offset in the data. QR can tell."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t r
+    if s.metric != HESSIAN or progress.resolved or not (m.has_whitened and m.spectral and m.least > -1e-9):
+        return False
+    for r in range(s.d):
+        progress.resolved |= fabs(m.pivot[r]) < 1e-12
+    if not (progress.resolved and use_metric(s, NATURAL)):
+        return False
+    progress.home, s.radius = NATURAL, 0
+    return True
 
 
 cdef inline bint is_crawling(Solve* s, Progress* progress) noexcept nogil:
@@ -3420,12 +3455,14 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 
 
 cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0, 0)
+    cdef Progress progress = Progress(0, 0, 4, 0, 0, s.first_metric, False, 0)
     cdef double last_decrease, previous = INFINITY
     cdef bint stalled = False
     cdef int status
     while not s.evaluator.stop:
         assess(s)
+        if needs_whitened_rows(s, &progress):
+            assess(s)
         progress.idle = progress.idle + 1 if s.decrease <= s.noise and s.decrement > 0.9 * previous else 0
         previous = s.decrement
         stalled |= progress.idle > (1 if s.decrement <= s.noise else 5)

@@ -221,3 +221,34 @@ def test_a_limit_along_a_curved_valley_is_not_taken_for_redundancy(method):
 def test_redundant_parameters_may_grow(slope):
     problem = so.Prediction(slope * t + c, [a, k, c], so.Gaussian(y))
     assert problem.solve([1, 1.5, 0.5], {t: DATA[t], y: -1e14 * DATA[y]}).undetermined == ("a", "k")
+
+
+@pytest.mark.parametrize("seed", [4, 16])
+def test_an_exponential_that_straightens_into_a_line_is_not_convergence(seed):
+    times = np.linspace(0, 4, 9)
+    data = {t: times, y: 3 * np.exp(-0.3 * times) + np.random.default_rng(seed).normal(0, 0.4, 9)}
+    fit = DECAY.solve([3, 1, 0], data, strict=False)
+    assert not fit.converged or fit[k] < -0.01
+
+
+LINES = {
+    "robust": so.Residuals(u + v * t - y, [u, v], so.Huber(0.5)),
+    "counts": so.Prediction(sp.exp(u + v * t), [u, v], so.Poisson(y)),
+    "penalised": so.Prediction(u + v * t, [u, v], so.Gaussian(y)) + so.Objective(v**2, [v]),
+    "bare": so.Objective((u + v * t - y) ** 2, [u, v]),
+}
+
+
+@pytest.mark.parametrize("method", ["auto", "newton", "bfgs"])
+@pytest.mark.parametrize("offset", [1e7, 1.7e9])
+@pytest.mark.parametrize("line", LINES)
+def test_an_offset_in_the_data_is_not_taken_for_redundancy(line, offset, method):
+    """Without whitened rows, the normal equations leave only a few digits."""
+    fit = LINES[line].solve([0, 0], {t: DATA[t] + offset, y: DATA[y]}, method=method)
+    expected = LINES[line].solve([0, 0], DATA)[v]
+    assert fit[v] == pytest.approx(expected, rel=1e-5 if line in ("robust", "counts") else 1e-3)
+
+
+def test_derivatives_that_underflow_are_not_convergence():
+    fit = DECAY.solve([1e-100, 1e80, 0], {t: DATA[t] * 1e-80, y: DATA[y] * 1e-100}, strict=False)
+    assert fit.status == "too_small"

@@ -26,7 +26,7 @@ MESSAGES = {
         "reached. Give bounds there, or a model that cannot leave the domain."
     ),
     "saddle": "This is a saddle point: the Hessian is indefinite. Try another start.",
-    "too_small": "The residuals are too small to be squared in double precision. Use other units.",
+    "too_small": "Residuals or derivatives are too small to square in double precision. Use other units.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",
     "not_finite": "f or its derivatives are not finite at the start.",
     "invalid_start": "The start is not finite, or is outside its bounds.",

@@ -50,7 +50,7 @@ cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
         if s.marks[j]:
             if fabs(s.here.x[j]) < 1e4 * fabs(s.start[j]):
                 return False
-            known |= s.start[j] != 0 or s.streak[j] >= LONG_STREAK
+            known |= s.start[j] != 0
     length = weighted_norm(s.system.scale, s.probe, s.d)
     null_part(&s.system, s.probe)
     return known and weighted_norm(s.system.scale, s.probe, s.d) > 0.9 * length
@@ -111,19 +111,29 @@ cdef bint has_become_singular(Solve* s) noexcept nogil:
     return least_natural_pivot(s) > 1e-10
 
 
+cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) noexcept nogil:
+    """By this factor; or by less, if its effect now dwarfs the `whole` effect of x, so that others cancel it."""
+    if fabs(s.here.x[j]) * s.system.scale[j] > 1e3 * whole:
+        growth = 100
+    return 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j])
+
+
 cdef int check_growth(Solve* s, double least) noexcept nogil:
     """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
     cdef Py_ssize_t j
     cdef bint comparable = s.predicts and s.stores_metric, grown = False
-    cdef double growth = 1e6 if comparable else 1e10
+    cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
     if s.linear or least > 1e-6:
         return 0
+    if comparable:
+        multiply(&s.system, s.here.x, s.probe)
+        whole = sqrt(fabs(inner(s.probe, s.here.x, s.d)))
     for j in range(s.d):
-        grown |= 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j])
+        grown |= has_grown(s, j, growth, whole)
     if not (grown and (has_become_singular(s) if comparable else least < 1e-9)):
         return 0
     for j in range(s.d):
-        s.marks[j] = RUNS_OFF if 0 < growth * fabs(s.start[j]) < fabs(s.here.x[j]) else s.marks[j]
+        s.marks[j] = RUNS_OFF if has_grown(s, j, growth, whole) else s.marks[j]
     return DIVERGED
 
 
@@ -291,11 +301,15 @@ cdef int check_hessian(Solve* s) noexcept nogil:
 
 
 cdef bint has_underflowed(Solve* s) noexcept nogil:
-    """Whether the model's values are so small, yet not zero, that f cannot show a misfit."""
+    """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
     cdef Py_ssize_t j
-    for j in range(s.d if s.squares and s.here.magnitude < DBL_MIN else 0):
-        if 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
+    cdef double magnitude = s.here.magnitude
+    for j in range(s.d if s.squares else 0):
+        if magnitude < DBL_MIN and 0 < fabs(s.here.x[j]) * s.system.scale[j] < 1e-140:
             return True
+        if s.here.name == NATURAL and entry(&s.system, j, j) < DBL_MIN and not s.held[j]:
+            if fabs(s.here.g[j] * s.here.x[j]) > 1e-12 * magnitude:
+                return True
     return False
 
 

@@ -7,6 +7,8 @@ cdef struct Progress:
     int patience            # How many of those call for the Hessian
     int polishing           # Steps in the Hessian that are left before the natural metric returns
     int crawling            # Steps that gained far less than the undamped one promised
+    int home                # The metric to return to
+    bint resolved           # Whether the natural metric has had its say on a singular Hessian
     int remedies            # Those tried since f last fell
 
 
@@ -28,7 +30,7 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
     s.decrement = descend(m, s.direction)
     # A step that will be damped anyway need not be accurate.
     if is_doubtful(m) and (
-        s.careful or s.decrement <= 1e-6 * s.reference + s.noise
+        s.careful or m.guessed or s.decrement <= 1e-6 * s.reference + s.noise
         or not weighted_norm(s.weight, s.direction, s.d) > 1.1 * radius
     ):
         factorise_carefully(m)
@@ -114,10 +116,10 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if is_trusting(s):
+    if is_trusting(s) and not (s.system.guessed and s.system.least > -s.system.cutoff):
         return trust_region_step(s)
     s.rate = 1
-    return s.decrement > 0 and search_line(s, -s.decrement, 0.9)
+    return s.decrement > 0 and search_line(s, -s.decrement, 0.1 if s.system.guessed else 0.9)
 
 
 cdef bint follow_streaks(Solve* s) noexcept nogil:
@@ -136,11 +138,11 @@ cdef bint follow_streaks(Solve* s) noexcept nogil:
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
     """Large residuals or a robust loss slow the natural metric down near the minimum, but not the Hessian."""
-    if s.metric != s.first_metric:
+    if s.metric != progress.home:
         progress.polishing -= 1
         if progress.polishing <= 0:
-            use_metric(s, s.first_metric)
-    elif s.metric == NATURAL:
+            use_metric(s, progress.home)
+    elif s.metric == NATURAL and not progress.resolved:
         if 0.2 * last_decrease < s.decrease < 1e-5 * s.reference:
             progress.slow += 1
         else:
@@ -148,6 +150,20 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
         if progress.slow >= progress.patience:
             progress.slow, progress.patience, progress.polishing = 0, 4 * progress.patience, 8
             use_metric(s, HESSIAN)
+
+
+cdef bint needs_whitened_rows(Solve* s, Progress* progress) noexcept nogil:
+    """A Hessian that seems singular may only be ill-conditioned, as with an offset in the data. QR can tell."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t r
+    if s.metric != HESSIAN or progress.resolved or not (m.has_whitened and m.spectral and m.least > -1e-9):
+        return False
+    for r in range(s.d):
+        progress.resolved |= fabs(m.pivot[r]) < 1e-12
+    if not (progress.resolved and use_metric(s, NATURAL)):
+        return False
+    progress.home, s.radius = NATURAL, 0
+    return True
 
 
 cdef inline bint is_crawling(Solve* s, Progress* progress) noexcept nogil:
@@ -218,12 +234,14 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 
 
 cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0, 0)
+    cdef Progress progress = Progress(0, 0, 4, 0, 0, s.first_metric, False, 0)
     cdef double last_decrease, previous = INFINITY
     cdef bint stalled = False
     cdef int status
     while not s.evaluator.stop:
         assess(s)
+        if needs_whitened_rows(s, &progress):
+            assess(s)
         progress.idle = progress.idle + 1 if s.decrease <= s.noise and s.decrement > 0.9 * previous else 0
         previous = s.decrement
         stalled |= progress.idle > (1 if s.decrement <= s.noise else 5)

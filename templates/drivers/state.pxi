@@ -172,6 +172,7 @@ cdef void gauge(Solve* s, double extent) noexcept nogil:
     s.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.noise = 2 * DBL_EPSILON * root * (root + extent) + s.floor + s.hidden_noise
     s.system.gradient_noise = 100 * DBL_EPSILON * (root + extent)
+    s.system.summation_noise = 100 * DBL_EPSILON * root
 
 
 cdef bint use_metric(Solve* s, int metric) noexcept nogil:

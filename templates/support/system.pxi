@@ -30,6 +30,7 @@ cdef struct System:
     double* scale           # The root of M's diagonal, or 0 for a parameter without effect
     double* unit            # 1/scale, or 0 for a parameter that is held or without effect
     double gradient_noise   # Scaled
+    double summation_noise  # The part of that which reaches directions without curvature
     bint signed             # Whether negative curvature keeps its sign, as in the textbook step
 
     double* factor          # U, or the eigenvectors as rows
@@ -40,6 +41,7 @@ cdef struct System:
     double least            # The least pivot
     bint spectral
     bint rooted             # Whether `root` holds the whitened rows' factor at this point
+    bint guessed            # Whether the last step has a part of unknown length, for want of curvature
     bint truncated          # Whether conjugate gradient ended early
     Buffer root
     Buffer square
@@ -117,7 +119,7 @@ cdef void load_system(System* m, Point* at, int metric, const char* held) noexce
     cdef Py_ssize_t j
     cdef bint flat = False
     m.at, m.metric, m.held, m.matrix_free = at, metric, held, at.name != metric
-    m.rooted = m.truncated = False
+    m.rooted = m.truncated = m.guessed = False
     if not m.matrix_free:
         for j in range(m.d):
             m.scale[j] = at.m[j * m.width + m.evaluator.slot[j]]
@@ -330,13 +332,15 @@ cdef double descend(System* m, double* step) noexcept nogil:
     """step = -|M|⁻¹g, from the factor. Gives the decrement gᵀ|M|⁻¹g."""
     cdef Py_ssize_t r
     cdef double decrement = 0, noise = -1
+    m.guessed = False
     for r in range(m.d):
         if fabs(m.pivot[r]) > m.cutoff:
             m.y[r] = -m.slope[r] / (m.pivot[r] if m.signed else fabs(m.pivot[r]))
         else:  # Without curvature, a real slope calls for a long step, and rounding error for none.
             if noise < 0:
-                noise = m.gradient_noise + 1e-10 * sqrt(inner(m.slope, m.slope, m.d))
+                noise = m.summation_noise + 1e-10 * sqrt(inner(m.slope, m.slope, m.d))
             m.y[r] = 0 if m.rooted or m.signed or fabs(m.slope[r]) <= noise else -m.slope[r] / m.cutoff
+            m.guessed |= m.y[r] != 0
         decrement -= m.y[r] * m.slope[r]
     restore(m, m.y, step)
     return decrement
