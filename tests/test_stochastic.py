@@ -196,12 +196,20 @@ def test_a_short_stream_of_small_minibatches(rng, name, rows):
     assert LOGISTIC.bind(data).value(state.x) - best < 0.4 * (3000 * np.log(2) - best)
 
 
+def test_a_long_stream_learns_an_ill_conditioned_metric(rng):
+    data, state = logistic_data(rng, 10**5, span=1e4), {w: np.zeros(D)}
+    best, solver = LOGISTIC.solve(state, data).value, LOGISTIC.compile("online_bfgs")
+    for rows in np.split(np.arange(10**5), 1000):
+        state = solver.step(state, {key: column[rows] for key, column in data.items()})
+    assert LOGISTIC.bind(data).value(state.x) - best < 3e-3 * 10**5
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("batch_size", [1, 2])
 def test_defaults_with_tiny_minibatches(rng, name, batch_size):
     data, start = logistic_data(rng, 4000, span=10), {w: np.zeros(D)}
     fit = LOGISTIC.solve(start, data, method=BY_NAME[name](batch_size=batch_size))
-    assert fit.value - LOGISTIC.solve(start, data).value < 0.02 * 4000
+    assert fit.value - LOGISTIC.solve(start, data).value < 0.01 * 4000
 
 
 @pytest.mark.parametrize("method", [SGD(total_rows=500), OnlineBFGS(total_rows=500)])

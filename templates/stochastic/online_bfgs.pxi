@@ -1,12 +1,14 @@
 cdef class OnlineBfgs(OnlineSecant):
     cdef double* inverse            # B
     cdef double* product
-    cdef double boldness            # The most by which 1/c may lengthen a step in a new direction
+    cdef double boldness            # The most by which 1/c may at first lengthen a step in a new direction
+    cdef double* restraint          # The factor by which B has been held back for that
 
     cdef prepare(self, dict options):
         OnlineSecant.prepare(self, options)
         self.inverse = self.remembered("inverse", (self.size, self.size))
         self.product, self.boldness = self.temporary(self.size), options.get("boldness", math.inf)
+        self.restraint = self.remembered("restraint", ())
 
     cdef void multiply(self, const double* v) noexcept nogil:
         clear(self.product, self.size)
@@ -23,9 +25,14 @@ cdef class OnlineBfgs(OnlineSecant):
         cdef double* w = self.product
         cdef double first, s_i, w_i
         if not self.pairs[0]:
-            first = min(1.0, self.boldness*self.c)*curvature/dot(n, self.y, self.y)
+            self.restraint[0] = min(1.0, self.boldness*self.c)
+            first = self.restraint[0]*curvature/dot(n, self.y, self.y)
             for i in range(n):
                 self.inverse[i*n + i] = first
+        elif self.restraint[0] < 1 and self.pairs[0] % max(n, 20) == 0:
+            # The next pairs undo this in the directions that are already known.
+            scale(n*n, 2.0, self.inverse)
+            self.restraint[0] *= 2
         self.multiply(self.y)
         blend(n, 0.5*(self.c + dot(n, self.y, w)/curvature)/curvature, s, -1.0/curvature, w)
         for i in range(n):

@@ -85,7 +85,8 @@ cdef class OnlineSecant(Stochastic):
         cdef double rows = self.batches.rows, promised = dot(self.size, self.slope, self.g)/rows
         cdef double weight = max(1.0/(self.steps[0] + 1.0), min(0.01*rows, 0.5))
         self.magnitude[0] += weight*(self.batches.sums[1]/rows - self.magnitude[0])
-        self.promise[0] = promised = max(promised, 0.9*self.promise[0] + 0.1*promised)
+        self.promise[0] += weight*(promised - self.promise[0])
+        promised = max(self.promise[0], promised*min(1.0, rows/10))     # Else the worst rows would count least
         if promised > 0 and self.magnitude[0] > 0:
             return 4*rate*(1.0 + self.size/rows)*self.magnitude[0]/promised
         return POSITIVE_INFINITY
