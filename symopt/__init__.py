@@ -13,12 +13,18 @@ from .robust import Cauchy, Huber, SoftL1
 
 if TYPE_CHECKING:
     from .invariance import Verdict, check_invariance, invariance_table
+    from .runtime.observer import State
+    from .runtime.result import Result
+    from .solver import Solver
     from .tracing.curve_fit import curve_fit
 
 __version__ = "0.1.0"
 
 # Imported on first use, so that importing symopt stays light.
 _LAZY = {
+    "Result": ".runtime.result",
+    "Solver": ".solver",
+    "State": ".runtime.observer",
     "Verdict": ".invariance",
     "check_invariance": ".invariance",
     "invariance_table": ".invariance",
@@ -44,7 +50,10 @@ __all__ = [
     "Prediction",
     "Problem",
     "Residuals",
+    "Result",
     "SoftL1",
+    "Solver",
+    "State",
     "SymoptError",
     "Verdict",
     "check_invariance",
