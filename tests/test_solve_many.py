@@ -231,6 +231,10 @@ def test_array_parameters_and_indices_for_each_fit():
         assert fits[level].shape == (3, groups)
         one = {g: labels[2], x: data[x][2], y: data[y]}
         assert_same(fits, 2, problem.solve({**start, beta: start[beta][2]}, one))
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(fits)).stderr[level], fits.stderr[level])
+    start[level] = np.zeros(10**6)
+    with pytest.raises(so.ModelError, match="GB.*stderr"):
+        _ = problem.solve_many(start, one, max_iter=0, strict=False).covariance
 
 
 def test_complex_data_tables_and_terms_with_rows_of_their_own():
@@ -253,8 +257,19 @@ def test_best_of_many_starts():
     roots = np.sort(np.roots([4, 0, -4, 0.25]))
     assert fits.best()[a] == pytest.approx(roots[0])
     assert fits.best(axis=1)[a] == pytest.approx([roots[0], fits[a][1, fits.value[1].argmin()]])
+    assert fits.best(axis=(0, -1))[a] == fits.best()[a]
+    with pytest.raises(IndexError, match=r"\(2, 3\) has no fit \[2, 0\]"):
+        fits.at(2, 0)
     with pytest.raises(so.ModelError, match="no error bars"):
         _ = fits.stderr
+
+
+def test_refilling_the_bounds_changes_no_result():
+    lows = np.array([1.0, 0.0])
+    fits = DECAY.solve_many(START, {t: TIMES, y: counts(2)}, bounds={k: (lows, None)})
+    lows[:] = 0
+    assert_same(fits, 0, fits.at(0))
+    assert fits.at(0).at_bound == ("k",)
 
 
 def test_results_outlive_their_data():

@@ -183,8 +183,10 @@ def _split_bounds(layout: Layout, bounds: Any) -> tuple[Any, tuple[Bound, ...]]:
                 raise DataError(
                     f"{what} has shape {array.shape}, which must end in the parameter's, {shape}."
                 )
+            array = array.copy()  # The result reads it later, and the user may have refilled it by then.
             if shape:
-                values = replace(values, array=np.broadcast_to(array, values.batch_shape + shape))
+                array = np.broadcast_to(array, values.batch_shape + shape)
+            values = replace(values, array=array)
             own.append(Bound(span, bool(upper), values))
             shared[key][upper] = None
     return shared, tuple(own)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from types import SimpleNamespace
@@ -20,6 +21,7 @@ from ..rereading import Detached
 from ..result import Result
 from ..signature import PASSES
 from ..status import CONVERGED, STATUSES
+from ..structure import require_memory
 from ..uncertainty import default_matrices, require_likelihood
 from .covariance import Spread, observations, spread_of
 from .inputs import Batch
@@ -90,7 +92,9 @@ class BatchResult:
     @cached_property
     def covariance(self) -> np.ndarray:
         """(batch…, parameters, parameters)"""
-        return self._gather("covariance", (self._layout.size,) * 2)
+        count, d = math.prod(self.shape), self._layout.size
+        require_memory(count * d * d, f"The covariances of {count:,} fits of {d:,} parameters", "stderr")
+        return self._gather("covariance", (d, d))
 
     @property
     def correlation(self) -> np.ndarray:
@@ -112,18 +116,21 @@ class BatchResult:
             raise IndexError(
                 f"A batch of shape {self.shape} needs {len(self.shape)} indices, not {len(index)}."
             )
-        places = [range(n)[i] for n, i in zip(self.shape, index, strict=True)]
+        if not all(-n <= operator.index(i) < n for n, i in zip(self.shape, index, strict=True)):
+            raise IndexError(f"A batch of shape {self.shape} has no fit {[*map(int, index)]}.")
+        places = [i % n for n, i in zip(self.shape, index, strict=True)]
         return self._single(int(np.ravel_multi_index(places, self.shape)))
 
-    def best(self, axis: int | None = None) -> Any:
-        """The converged fit with the least f, as a `Result`; or the best along one axis, as a batch."""
+    def best(self, axis: int | tuple[int, ...] | None = None) -> Any:
+        """The converged fit with the least f, as a `Result`; or the best along some axes, as a batch."""
         values = np.where(self.converged, self.value, np.inf)
         if axis is None:
             if not self.converged.any():
                 raise ConvergenceError(f"No fit converged, so there is no best. {self.summary()}", self)
             return self._single(int(values.argmin()))
         numbers = np.arange(values.size).reshape(self.shape)
-        winners = np.take_along_axis(numbers, values.argmin(axis, keepdims=True), axis).squeeze(axis)
+        is_least = values == values.min(axis, keepdims=True)
+        winners = np.asarray(np.where(is_least, numbers, values.size).min(axis))
         chosen, inputs_of = object.__new__(BatchResult), self._inputs_of
         vars(chosen).update(
             self._essentials(),
@@ -160,7 +167,10 @@ class BatchResult:
         return f"<BatchResult of shape {self.shape} by {self.method}. {self.summary()}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self._essentials(), "_source": self._detached, "_inputs_of": None}
+        # Without their matrices, error bars cannot be worked out again.
+        names = () if self._records.information.size else ("_stderr", "covariance", "dof")
+        known = {name: vars(self)[name] for name in names if name in vars(self)}
+        return {**self._essentials(), **known, "_source": self._detached, "_inputs_of": None}
 
     def _essentials(self) -> dict[str, Any]:
         return {
