@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,8 @@ from .metrics import canonical_kind
 from .runtime.columns import Data, data_of
 from .runtime.evaluation import Evaluation
 from .runtime.gate import Layout, check_data, check_indices
-from .runtime.parameters import flatten_start
+from .runtime.indices import smallest_layout
+from .runtime.parameters import flatten_start, layout_for
 from .runtime.signature import Signature
 
 if TYPE_CHECKING:
@@ -130,13 +132,21 @@ class BoundProblem:
         is_flat = type(x) is np.ndarray and x.dtype is DOUBLE and x.ndim == 1
         if is_flat and (evaluation := self._by_shape.get(x.shape)):
             return evaluation, x.copy()
-        flat, layout = flatten_start(self._model.signature, x)
+        flat, layout = flatten_start(self._model.signature, x, self._layout_for)
         if layout not in self._evaluations:
             check_indices(self._model.signature, layout, self._data)
             self._evaluations[layout] = Evaluation(core.load(), self._model, layout, keeps_data=True)
         if is_flat:
             self._by_shape[x.shape] = self._evaluations[layout]
         return self._evaluations[layout], flat
+
+    def _layout_for(self, signature: Signature, size: int) -> Layout:
+        """A flat vector does not say where a table ends. An earlier mapping does, or else the indices."""
+        layouts = [layout for layout in self._evaluations if layout.size == size]
+        if not layouts and sum(variable.rank for variable in signature.params) > 1:
+            with suppress(DataError):  # `check_indices` words it better.
+                layouts = [smallest_layout(signature, self._data)]
+        return layouts[-1] if layouts and layouts[-1].size == size else layout_for(signature, size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BoundProblem, (self.problem, self._given)

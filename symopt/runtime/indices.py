@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import DataError
 from .columns import BLOCK, Data, blocks, scope_of, take
 from .formula import Formula
-from .parameters import Layout
+from .parameters import Layout, layout_of
 from .requirements import violations
 from .signature import Loop, Signature, Subscript
 
@@ -71,6 +71,24 @@ def _through(points: _Points, loops: list[Loop]) -> Iterator[_Points]:
 
 
 def check_indices(signature: Signature, layout: Layout, data: Data) -> None:
+    for term, item in _into_parameter_tables(signature, data):
+        shape = layout.shapes[layout.names.index(item.array)]
+        _check_subscript(term, item, shape[item.axis], f"the start of {item.array}")
+
+
+def smallest_layout(signature: Signature, data: Data) -> Layout:
+    """The layout in which each table of parameters ends at the last entry that the data reads."""
+    shapes = {v.name: [1] * v.rank or list(v.shape) for v in signature.params}
+    for term, item in _into_parameter_tables(signature, data):
+        shape = shapes[item.array]
+        for points in term.points(item.loops, item.index):
+            last = np.nan_to_num(item.index(points.scope)).max()
+            shape[item.axis] = max(shape[item.axis], int(last) + 1)
+    return layout_of(signature, map(tuple, shapes.values()))
+
+
+def _into_parameter_tables(signature: Signature, data: Data) -> Iterator[tuple[_Term, Subscript]]:
+    """The subscripts whose range depends on the start. Limits and other subscripts are checked on the way."""
     for number, described in enumerate(signature.terms):
         if not described.indexing:
             continue
@@ -80,9 +98,8 @@ def check_indices(signature: Signature, layout: Layout, data: Data) -> None:
                 _check_limits(term, item)
             elif item.extent is not None:
                 _check_subscript(term, item, item.extent, item.array)
-            elif item.array in layout.names:
-                shape = layout.shapes[layout.names.index(item.array)]
-                _check_subscript(term, item, shape[item.axis], f"the start of {item.array}")
+            elif any(variable.name == item.array for variable in signature.params):
+                yield term, item
             else:
                 _check_subscript(
                     term, item, term.scope[item.array].shape[item.axis], f"the table {item.array}"

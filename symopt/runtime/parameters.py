@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import DataError
 from .arrays import ByName, as_doubles, as_numbers, keys_of, listed, name_of, pick
-from .signature import LARGEST, SIGNS, Signature, Variable
+from .signature import LARGEST, SIGNS, Signature, Subscript, Variable
 
 
 @dataclass(frozen=True)
@@ -114,13 +114,13 @@ def layout_of(signature: Signature, shapes: Iterable[tuple[int, ...]]) -> Layout
 
 
 def layout_for(signature: Signature, size: int) -> Layout:
-    """The layout of a flat vector. Tables share equally what the other parameters leave."""
+    """The layout of a flat vector. Tables with the same index share equally what the others leave."""
     tables = [variable for variable in signature.params if variable.rank]
     known = sum(math.prod(variable.shape) for variable in signature.params if not variable.rank)
     if not tables and size != known:
         names = listed((variable.name for variable in signature.params), 12)
         raise DataError(f"{size} values were given for the parameters, but {known} are needed, for {names}.")
-    if tables and (size <= known or (size - known) % len(tables) or any(table.rank > 1 for table in tables)):
+    if tables and (size <= known or (size - known) % len(tables) or not _equally_long(signature, tables)):
         raise DataError(
             f"The shape of {listed(table.name for table in tables)} cannot be told from a flat vector of "
             f"{size} values. Give a mapping from each parameter to its values."
@@ -128,6 +128,15 @@ def layout_for(signature: Signature, size: int) -> Layout:
     return layout_of(
         signature, (((size - known) // len(tables),) if v.rank else v.shape for v in signature.params)
     )
+
+
+def _equally_long(signature: Signature, tables: list[Variable]) -> bool:
+    indices: dict[str, set[tuple[str, ...]]] = {table.name: set() for table in tables}
+    for item in (item for term in signature.terms for item in term.indexing):
+        if isinstance(item, Subscript) and item.array in indices:
+            limits = (limit.text for loop in item.loops for limit in (loop.first, loop.last))
+            indices[item.array].add((item.index.text, *limits))
+    return all(table.rank == 1 for table in tables) and bool(set.intersection(*indices.values()))
 
 
 def check_parameters(signature: Signature, start: Any, bounds: Any = None, fixed: Any = ()) -> Parameters:
@@ -170,7 +179,9 @@ def named_start(signature: Signature, start: Any) -> list[Any] | None:
     return values
 
 
-def flatten_start(signature: Signature, start: Any) -> tuple[np.ndarray, Layout]:
+def flatten_start(
+    signature: Signature, start: Any, lay_out: Callable[[Signature, int], Layout] = layout_for
+) -> tuple[np.ndarray, Layout]:
     """A new flat vector from a mapping, a sequence in the order of the parameters, or a flat vector."""
     names = [variable.name for variable in signature.params]
     if (named := named_start(signature, start)) is not None:
@@ -184,7 +195,7 @@ def flatten_start(signature: Signature, start: Any) -> tuple[np.ndarray, Layout]
         if len(names) == 1 and array.ndim > 1 and (signature.params[0].shape or signature.params[0].rank):
             values = [array]
         elif array.ndim <= 1 or array.shape == (len(names), 1):
-            return array.flatten(), layout_for(signature, array.size)
+            return array.flatten(), lay_out(signature, array.size)
         elif len(array) == len(names):
             values = list(array)
         else:
