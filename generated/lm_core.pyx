@@ -723,8 +723,7 @@ cdef struct System:
     const char* held        # Parameters that may not move
     double* scale           # The root of M's diagonal, or 0 for a parameter without effect
     double* unit            # 1/scale, or 0 for a parameter that is held or without effect
-    double gradient_noise   # Scaled
-    double summation_noise  # The part of that which reaches directions without curvature
+    double summation_noise  # The scaled gradient's rounding error along directions without curvature
     bint signed             # Whether negative curvature keeps its sign, as in the textbook step
 
     double* factor          # U, or the eigenvectors as rows
@@ -862,7 +861,10 @@ cdef void eliminate(System* m) noexcept nogil:
     cdef double* row
     for r in range(m.d):
         row = m.factor + r * width
-        pivot = m.pivot[r] = row[m.lead[r]]
+        pivot = row[m.lead[r]]
+        if 0 < m.grouped <= r and fabs(pivot) < 1e-11:  # It has gathered the rounding errors of every group.
+            pivot = 0
+        m.pivot[r] = pivot
         least = min(least, pivot)
         inverse = 1 / pivot if fabs(pivot) > m.cutoff else 0
         for c in range(m.lead[r] + 1, width):
@@ -938,7 +940,7 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
         for k in range(m.d):
             m.slope[k] = triangle[k * n + k] * triangle[k * n + m.d]
         return
-    m.cutoff = 1e-11 if m.arms else DENSE_CUTOFF
+    m.cutoff = DENSE_CUTOFF
     fill_scaled(m, m.factor, damping, weight)
     m.y[0] = 0
     if m.d > LARGEST_ELIMINATED and not m.arms:
@@ -2130,14 +2132,14 @@ cdef double descend_iteratively(
     set_zero(step, d)
     set_zero(p, d)
     set_multiple(residual, -1, g, d)
-    m.least, m.truncated = INFINITY, False
+    m.least, m.truncated, m.guessed = INFINITY, False, False
     for iteration in range(accuracy.products):
         for j in range(d):
             m.y[j] = residual[j] * m.unit[j] * m.unit[j]
         size = inner(m.y, residual, d)
         first = first or size
         forcing = accuracy.forcing if decrement > accuracy.decisive else min(accuracy.forcing, 1e-5)
-        if size <= forcing * forcing * first or (iteration and size <= 1e-6 * m.gradient_noise**2):
+        if size <= forcing * forcing * first or (iteration and size <= 1e-2 * m.summation_noise**2):
             return decrement
         add_multiple(m.y, size / previous, p, d)
         copy(p, m.y, d)
@@ -2151,7 +2153,8 @@ cdef double descend_iteratively(
             break
         m.least = min(m.least, curvature / length / length)
         if m.least <= 1e-14 and not (m.signed and m.least < -1e-14):
-            if m.least < -1e-14 or sqrt(size) > m.gradient_noise:
+            if m.least < -1e-14 or sqrt(size) > m.summation_noise + 1e-10 * sqrt(first):
+                m.guessed = m.least >= -1e-14
                 length = size / max(fabs(curvature), 1e-14 * length * length)
                 if accuracy.radius < INFINITY:
                     length = min(length, reach(weight, step, p, accuracy.radius, d))
@@ -2249,6 +2252,7 @@ cdef struct Solve:
     double noise            # The rounding error of f
     double hidden_noise     # As measured, where it is more than can be foreseen
     bint careful            # Whether every doubtful factor is refined
+    bint met_flat_slope     # Whether conjugate gradient last ended on a slope without curvature
     char* streak            # For each parameter, the steps in a row that went one way without shrinking
     char* marks
     double* probe
@@ -2346,7 +2350,6 @@ cdef void gauge(Solve* s, double extent) noexcept nogil:
         s.reference = min(magnitude, 2 * max(s.first_value - s.here.f, 0))
     s.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.noise = 2 * DBL_EPSILON * root * (root + extent) + s.floor + s.hidden_noise
-    s.system.gradient_noise = 100 * DBL_EPSILON * (root + extent)
     s.system.summation_noise = 100 * DBL_EPSILON * root
 
 
@@ -3087,7 +3090,7 @@ cdef int check_curvature(Solve* s) noexcept nogil:
     if m.matrix_free and not m.least < -1e-7:
         for j in range(s.d):
             s.gradient[j] = scattered(j) * m.scale[j]
-        m.gradient_noise = 0
+        m.summation_noise = 0
         descend_iteratively(m, s.gradient, 0, NULL, Accuracy(1e-4, 0, INFINITY, min(2 * s.d, 50)), s.probe)
     if not m.least < -1e-7:
         return 0
@@ -3239,10 +3242,13 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
     if m.matrix_free:
         if s.last_decrement:
             forcing = min(forcing, max(sqrt(sqrt(s.last_decrement / (s.first_value - s.here.f or 1))), 1e-4))
+        if s.met_flat_slope:  # Only an accurate step is sure to show it again.
+            forcing = 1e-12
         s.decrement = descend_iteratively(
             m, s.here.g, 0, s.weight,
             Accuracy(forcing, 1e4 * s.tol * s.tol * s.reference + s.noise, radius, 4 * s.d + 20), s.direction,
         )
+        s.met_flat_slope = m.guessed
         return
     s.decrement = descend_small(m, s.direction)
     if s.decrement >= 0:
@@ -3333,11 +3339,12 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
 cdef bint find_lower_point(Solve* s) noexcept nogil:
     if s.here.magnitude < 1e-24 * (s.first_value - s.here.f) and try_zeros(s):
         return True
-    if s.decrement <= s.noise and place_trial(s, 1, s.direction):  # f cannot judge this step, but g will.
+    # f cannot judge so small a step, but g will.
+    if s.decrement <= s.noise and not s.system.guessed and place_trial(s, 1, s.direction):
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if is_trusting(s) and not (s.system.guessed and s.system.least > -s.system.cutoff):
+    if is_trusting(s) and not (s.system.guessed and s.system.least > -1e-13):
         return trust_region_step(s)
     s.rate = 1
     return s.decrement > 0 and search_line(s, -s.decrement, 0.1 if s.system.guessed else 0.9)
@@ -3511,7 +3518,7 @@ cdef int name_runaways(Solve* s, int status) noexcept nogil:
 cdef bint begin(Solve* s, int name) noexcept nogil:
     """Forget any earlier solve, and evaluate the start."""
     cdef Py_ssize_t j
-    s.iterations = 0
+    s.iterations, s.met_flat_slope = 0, False
     s.decrease = s.last_decrement = s.hidden_noise = s.radius = s.damping = s.pieces = 0
     s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
     for j in range(s.d):

@@ -158,3 +158,11 @@ def test_indices_that_change_after_bind_do_not_reach_a_kernel(rng):
     before = bound.value(ones(4))
     data[g][:] = 1e9
     assert bound.value(ones(4)) == before
+
+
+@pytest.mark.parametrize("offset", [1e6, 1.7e9])
+def test_an_offset_in_grouped_data_is_not_taken_for_redundancy(offset, rng):
+    lines = so.Prediction(height[g] + rate[g] * t, [height, rate], so.Gaussian(y))
+    data, start = curves(30, rng), {height: np.zeros(30), rate: np.zeros(30)}
+    fit = lines.solve(start, {**data, t: data[t] + offset}, strict=False)
+    assert not fit.converged or fit.value == pytest.approx(lines.solve(start, data).value, rel=1e-4)

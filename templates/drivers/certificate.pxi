@@ -261,7 +261,7 @@ cdef int check_curvature(Solve* s) noexcept nogil:
     if m.matrix_free and not m.least < -1e-7:
         for j in range(s.d):
             s.gradient[j] = scattered(j) * m.scale[j]
-        m.gradient_noise = 0
+        m.summation_noise = 0
         descend_iteratively(m, s.gradient, 0, NULL, Accuracy(1e-4, 0, INFINITY, min(2 * s.d, 50)), s.probe)
     if not m.least < -1e-7:
         return 0

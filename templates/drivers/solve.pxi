@@ -18,10 +18,13 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
     if m.matrix_free:
         if s.last_decrement:
             forcing = min(forcing, max(sqrt(sqrt(s.last_decrement / (s.first_value - s.here.f or 1))), 1e-4))
+        if s.met_flat_slope:  # Only an accurate step is sure to show it again.
+            forcing = 1e-12
         s.decrement = descend_iteratively(
             m, s.here.g, 0, s.weight,
             Accuracy(forcing, 1e4 * s.tol * s.tol * s.reference + s.noise, radius, 4 * s.d + 20), s.direction,
         )
+        s.met_flat_slope = m.guessed
         return
     s.decrement = descend_small(m, s.direction)
     if s.decrement >= 0:
@@ -112,11 +115,12 @@ cdef bint try_zeros(Solve* s) noexcept nogil:
 cdef bint find_lower_point(Solve* s) noexcept nogil:
     if s.here.magnitude < 1e-24 * (s.first_value - s.here.f) and try_zeros(s):
         return True
-    if s.decrement <= s.noise and place_trial(s, 1, s.direction):  # f cannot judge this step, but g will.
+    # f cannot judge so small a step, but g will.
+    if s.decrement <= s.noise and not s.system.guessed and place_trial(s, 1, s.direction):
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.noise:
             s.rate, s.decrease = 1, 0
             return True
-    if is_trusting(s) and not (s.system.guessed and s.system.least > -s.system.cutoff):
+    if is_trusting(s) and not (s.system.guessed and s.system.least > -1e-13):
         return trust_region_step(s)
     s.rate = 1
     return s.decrement > 0 and search_line(s, -s.decrement, 0.1 if s.system.guessed else 0.9)
@@ -290,7 +294,7 @@ cdef int name_runaways(Solve* s, int status) noexcept nogil:
 cdef bint begin(Solve* s, int name) noexcept nogil:
     """Forget any earlier solve, and evaluate the start."""
     cdef Py_ssize_t j
-    s.iterations = 0
+    s.iterations, s.met_flat_slope = 0, False
     s.decrease = s.last_decrement = s.hidden_noise = s.radius = s.damping = s.pieces = 0
     s.decrement, s.careful, s.constrained, s.system.rooted = NAN, False, False, False
     for j in range(s.d):

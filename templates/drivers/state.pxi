@@ -74,6 +74,7 @@ cdef struct Solve:
     double noise            # The rounding error of f
     double hidden_noise     # As measured, where it is more than can be foreseen
     bint careful            # Whether every doubtful factor is refined
+    bint met_flat_slope     # Whether conjugate gradient last ended on a slope without curvature
     char* streak            # For each parameter, the steps in a row that went one way without shrinking
     char* marks
     double* probe
@@ -171,7 +172,6 @@ cdef void gauge(Solve* s, double extent) noexcept nogil:
         s.reference = min(magnitude, 2 * max(s.first_value - s.here.f, 0))
     s.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.noise = 2 * DBL_EPSILON * root * (root + extent) + s.floor + s.hidden_noise
-    s.system.gradient_noise = 100 * DBL_EPSILON * (root + extent)
     s.system.summation_noise = 100 * DBL_EPSILON * root
 
 

@@ -34,14 +34,14 @@ cdef double descend_iteratively(
     set_zero(step, d)
     set_zero(p, d)
     set_multiple(residual, -1, g, d)
-    m.least, m.truncated = INFINITY, False
+    m.least, m.truncated, m.guessed = INFINITY, False, False
     for iteration in range(accuracy.products):
         for j in range(d):
             m.y[j] = residual[j] * m.unit[j] * m.unit[j]
         size = inner(m.y, residual, d)
         first = first or size
         forcing = accuracy.forcing if decrement > accuracy.decisive else min(accuracy.forcing, 1e-5)
-        if size <= forcing * forcing * first or (iteration and size <= 1e-6 * m.gradient_noise**2):
+        if size <= forcing * forcing * first or (iteration and size <= 1e-2 * m.summation_noise**2):
             return decrement
         add_multiple(m.y, size / previous, p, d)
         copy(p, m.y, d)
@@ -55,7 +55,8 @@ cdef double descend_iteratively(
             break
         m.least = min(m.least, curvature / length / length)
         if m.least <= 1e-14 and not (m.signed and m.least < -1e-14):
-            if m.least < -1e-14 or sqrt(size) > m.gradient_noise:
+            if m.least < -1e-14 or sqrt(size) > m.summation_noise + 1e-10 * sqrt(first):
+                m.guessed = m.least >= -1e-14
                 length = size / max(fabs(curvature), 1e-14 * length * length)
                 if accuracy.radius < INFINITY:
                     length = min(length, reach(weight, step, p, accuracy.radius, d))

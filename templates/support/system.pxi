@@ -29,8 +29,7 @@ cdef struct System:
     const char* held        # Parameters that may not move
     double* scale           # The root of M's diagonal, or 0 for a parameter without effect
     double* unit            # 1/scale, or 0 for a parameter that is held or without effect
-    double gradient_noise   # Scaled
-    double summation_noise  # The part of that which reaches directions without curvature
+    double summation_noise  # The scaled gradient's rounding error along directions without curvature
     bint signed             # Whether negative curvature keeps its sign, as in the textbook step
 
     double* factor          # U, or the eigenvectors as rows
@@ -168,7 +167,10 @@ cdef void eliminate(System* m) noexcept nogil:
     cdef double* row
     for r in range(m.d):
         row = m.factor + r * width
-        pivot = m.pivot[r] = row[m.lead[r]]
+        pivot = row[m.lead[r]]
+        if 0 < m.grouped <= r and fabs(pivot) < 1e-11:  # It has gathered the rounding errors of every group.
+            pivot = 0
+        m.pivot[r] = pivot
         least = min(least, pivot)
         inverse = 1 / pivot if fabs(pivot) > m.cutoff else 0
         for c in range(m.lead[r] + 1, width):
@@ -244,7 +246,7 @@ cdef void factorise(System* m, double damping, const double* weight) noexcept no
         for k in range(m.d):
             m.slope[k] = triangle[k * n + k] * triangle[k * n + m.d]
         return
-    m.cutoff = 1e-11 if m.arms else DENSE_CUTOFF
+    m.cutoff = DENSE_CUTOFF
     fill_scaled(m, m.factor, damping, weight)
     m.y[0] = 0
     if m.d > LARGEST_ELIMINATED and not m.arms:
