@@ -237,6 +237,21 @@ def test_array_parameters_and_indices_for_each_fit():
         _ = problem.solve_many(start, one, max_iter=0, strict=False).covariance
 
 
+def test_only_the_indices_in_a_fits_own_rows_count():
+    level, g = sp.IndexedBase("level"), sp.Symbol("g", integer=True)
+    beta, x = sp.MatrixSymbol("beta", 2, 1), sp.MatrixSymbol("x", 2, 1)
+    problem = so.Prediction(level[g] + so.dot(beta, x), [level, beta], so.Gaussian(y))
+    start, labels, observed = {level: [0, 0], beta: [0, 0]}, np.arange(37) % 2, counts(3)
+    labels[5], observed[:2, 5] = 10**9, np.nan
+    data = {x: np.c_[TIMES, TIMES**2], y: observed}
+    fits = problem.solve_many(start, {**data, g: np.tile(labels, (3, 1))}, missing="omit", strict=False)
+    assert list(fits.status) == ["converged", "converged", "invalid_data"]
+    shared = problem.solve_many(start, {**data, g: labels, y: observed[:2]}, missing="omit")
+    np.testing.assert_array_equal(shared.x, fits.x[:2])
+    with pytest.raises(so.DataError, match="row 5"):
+        problem.solve_many(start, {**data, g: labels}, missing="omit")
+
+
 def test_complex_data_tables_and_terms_with_rows_of_their_own():
     table, g, z = sp.IndexedBase("table"), sp.Symbol("g", integer=True), sp.Symbol("z")
     problem = so.Prediction(a / (1 + sp.I * k * t), [a, k], so.Gaussian(z))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import DataError
-from ..columns import convert, rows_last
+from ..columns import convert, data_of, rows_last
 from ..formula import Formula
+from ..indices import check_indices
 from ..requirements import requirements_of, violations
 from ..signature import Loop, TermSignature, Variable
 from .inputs import Batch
@@ -39,12 +41,14 @@ class Chunk:
         self.bad_data = np.zeros(count, bool)
         self._packed: list[np.ndarray] = []  # Keeps alive what `addresses` point into.
         self._read_parameters()
+        in_range = True
         with np.errstate(all="ignore"):
             for number, term in enumerate(signature.terms):
                 kept = self._present_rows(term) if batch.missing == "omit" else None
                 self._locate(number, term, kept)
                 self._check_values(number, term, kept)
-        if any(term.indexing for term in signature.terms):
+                in_range = in_range and (not term.indexing or self._all_in_range(number, term, kept))
+        if not in_range:
             self._check_indices()
 
     def _read_parameters(self) -> None:
@@ -129,11 +133,31 @@ class Chunk:
         )
         return np.concatenate([_over_fits(formula, columns) for columns in each], axis=1)
 
+    def _all_in_range(self, number: int, term: TermSignature, kept: np.ndarray | None) -> bool:
+        """Whether a term's indices pass with the rows of all the fits as one long run, which is quick."""
+        signature, names = self.batch.signature, _index_names(term)
+        used = [k for k in term.columns if signature.data[k].name in names]
+        differing = [k for k in used if len(self.columns[k]) > 1]
+        if any(signature.data[k].rank for k in differing):
+            return False
+        read: Any = np.broadcast_to(~self.bad_data[:, None], (len(self.fits), self.batch.rows[number]))
+        read = read if kept is None else read & kept
+        if not read.any():
+            return True
+        read = read if differing else read.any(axis=0, keepdims=True)
+        columns = [column[0] for column in self.columns]
+        for k in (k for k in used if not signature.data[k].rank):
+            columns[k] = np.broadcast_to(self.columns[k], read.shape + self.columns[k].shape[2:])[read]
+        try:
+            data = data_of(signature, columns, [int(read.sum())])
+            check_indices(replace(signature, terms=(term,)), self.batch.layout, data)
+        except DataError:
+            return False
+        return True
+
     def _check_indices(self) -> None:
         """Through the gate of a single solve, once if it would see the same indices for every fit."""
-        names: list[str] = []
-        for item in (item for term in self.batch.signature.terms for item in term.indexing):
-            names += item.first.names + item.last.names if isinstance(item, Loop) else item.index.names
+        names = [name for term in self.batch.signature.terms for name in _index_names(term)]
         shared = self._all_shared(names)
         for i in np.flatnonzero(~self.bad_start & ~self.bad_data):
             try:
@@ -151,6 +175,14 @@ class Chunk:
 
     def _raise_for(self, faulty: np.ndarray) -> None:
         self.batch.check_one(self.fits[int(faulty.argmax())])
+
+
+def _index_names(term: TermSignature) -> list[str]:
+    """The data that the term's subscripts and limits read."""
+    names: list[str] = []
+    for item in term.indexing:
+        names += item.first.names + item.last.names if isinstance(item, Loop) else item.index.names
+    return names
 
 
 def _over_fits(formula: Formula, columns: dict[Variable, np.ndarray]) -> np.ndarray:
