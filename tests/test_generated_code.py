@@ -81,11 +81,13 @@ def euler(steps):
     return so.Residuals(n - y, [a, b])
 
 
-def test_a_long_recurrence_has_the_derivatives_of_its_limit():
-    times = np.linspace(0, 2, 9)
-    jacobian = euler(200).bind({x: times, y: times}).jacobian([1.0, 0.25])
-    curve = 1 / (1 + 3 * np.exp(-times))
-    assert np.allclose(jacobian.T, curve * (1 - curve) * np.array([times, np.full(9, 16 / 3)]), atol=5e-3)
+def test_a_long_recurrence_has_the_derivatives_of_a_complex_step():
+    times = np.linspace(0, 2, 9)[:, None]
+    rate, n = np.array([1 + 1e-30j, 1]), np.array([0.25, 0.25 + 1e-30j])
+    for _ in range(200):
+        n = n + times / 200 * rate * n * (1 - n)
+    jacobian = euler(200).bind({x: times[:, 0], y: 0}).jacobian([1.0, 0.25])
+    assert np.allclose(jacobian, n.imag / 1e-30, rtol=1e-12, atol=0)
 
 
 def test_a_model_too_large_to_compile_is_refused():
