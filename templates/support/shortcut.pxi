@@ -181,7 +181,9 @@ cdef class Shortcut(Workspace):
                 if type(key) is str or hasattr(key, "name"):
                     continue
                 return None
-            if type(value) is NDARRAY and value.dtype is not DOUBLE:
+            if type(value) is list:
+                value = numpy.array([plain_number(entry) for entry in <list>value])
+            elif type(value) is NDARRAY and value.dtype is not DOUBLE:
                 value = value.astype(DOUBLE) if value.ndim == 1 and value.dtype.char in REALS else None
             if read_vector(value, &view):
                 values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
