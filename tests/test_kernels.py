@@ -71,7 +71,9 @@ def values(problem):
     def draw(symbol, *rows):
         shape = tuple(map(int, getattr(symbol, "shape", ())))
         if symbol in (g, h):
-            return random.integers(0, 3 if symbol == g else 2, rows)
+            indices = random.integers(0, 3 if symbol == g else 2, rows)
+            indices[ROWS // 2 :].sort()  # Runs of one index take a path of their own.
+            return indices
         own = shape[:1] if isinstance(symbol, sp.MatrixSymbol) and shape[1] == 1 else shape
         return random.uniform(0.3, 1.3, own if symbol in (lam, table) else rows + own)
 

@@ -9,7 +9,7 @@ from ..graph.nodes import Node
 from ..graph.schedule import resolved
 from ..graph.sinks import Body, Sink
 from .expressions import ATOM, Expressions
-from .scope import Scope, plus, times
+from .scope import Scope, indented, plus, times
 
 
 def with_scales_apart(sink: Sink) -> Sink:
@@ -39,7 +39,7 @@ class Accumulation:
             self.start.append(scope.use("clear_rows", "call", str(body.lines), length))
 
     def add_all(self, sinks: Iterable[Sink], printer: Expressions) -> None:
-        scattered: list[str] = []
+        scattered: dict[str, Sink] = {}
         for sink in sinks:
             if sink.target == "rows" and self._write_line(sink, printer):
                 continue
@@ -57,14 +57,26 @@ class Accumulation:
             ):
                 self._sum_in_buffer(sink, printer)
             else:
-                value = self.scope.declare(f"part{len(scattered)}")
-                printer.lines.append(f"{value} = {printer.product(sink.factors).code}")
-                scattered.append(self._statement(sink, printer, "l", f"lane({value}, l)"))
+                scattered[self.scope.declare(f"part{len(scattered)}")] = sink
         if scattered:
-            printer.lines.append(
-                f"for {self.scope.declare('l', 'int')} in range(min({printer.count}, LANES)):"
-            )
-            printer.lines += [f"    {line}" for line in scattered]
+            self._scatter(scattered, printer)
+
+    def _scatter(self, parts: dict[str, Sink], printer: Expressions) -> None:
+        """Add lane by lane, or all at once where the rows belong to one group, as they mostly do."""
+        for name, sink in parts.items():
+            printer.lines.append(f"{name} = {printer.product(sink.factors).code}")
+        lines = indented(
+            f"for {self.scope.declare('l', 'int')} in range(min({printer.count}, LANES)):",
+            [self._statement(sink, printer, "l", f"lane({name}, l)") for name, sink in parts.items()],
+        )
+        if printer.stage.axis is None and all(sink.target != "rows" for sink in parts.values()):
+            indices = dict.fromkeys(p.args[0] for sink in parts.values() for p in sink.places if p.rank > 1)
+            alike = " and ".join(self.scope.use("is_uniform", printer.variable(index)) for index in indices)
+            sums = [
+                self._statement(s, printer, "0", f"total(keep(live, {name}))") for name, s in parts.items()
+            ]
+            lines = [*indented(f"if {alike}:", sums), *indented("else:", lines)]
+        printer.lines += lines
 
     def _sum_in_lanes(self, sink: Sink, printer: Expressions) -> None:
         scale, *factors = sink.factors

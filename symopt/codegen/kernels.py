@@ -12,7 +12,7 @@ from ..graph.sinks import Body, Sink
 from ..runtime.signature import Signature
 from .accumulation import Accumulation
 from .expressions import Expressions
-from .scope import Scope, plus, times
+from .scope import Scope, indented, plus, times
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,6 @@ class Kernel:
 class _Loop:
     before: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
-
-
-def indented(header: str, lines: list[str]) -> list[str]:
-    return [header, *(f"    {line}" for line in lines)]
 
 
 class KernelWriter:

@@ -11,6 +11,10 @@ from ..graph.schedule import Schedule
 from ..runtime.signature import Signature
 
 
+def indented(header: str, lines: list[str]) -> list[str]:
+    return [header, *(f"    {line}" for line in lines)]
+
+
 def plus(*terms: str) -> str:
     """A sum of whole numbers or a pointer's offset, without its zeros."""
     return " + ".join(term for term in terms if term != "0") or "0"

@@ -34,9 +34,15 @@ cdef inline vec read(const double* source, Py_ssize_t step, Py_ssize_t count) no
     return load(values)
 
 
+cdef inline bint is_uniform(vec value) noexcept nogil:
+    return not any_lane(not_equal(value, splat(lane(value, 0))))
+
+
 cdef inline vec gather(const double* source, Py_ssize_t step, vec index, Py_ssize_t count) noexcept nogil:
     cdef double values[LANES]
     cdef int l, used
+    if step == 0 and is_uniform(index):
+        return splat(source[<Py_ssize_t>lane(index, 0)])
     for l in range(LANES):
         used = l if l < count else 0
         values[l] = source[used*step + <Py_ssize_t>lane(index, used)]
