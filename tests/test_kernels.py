@@ -35,6 +35,10 @@ PROBLEMS = {
         so.Prediction(so.sigmoid(so.dot(w, x) + c), [c, w], so.Bernoulli(h))
         + so.Objective(lam * so.dot(w, w), [w])
     ),
+    "priors": lambda: (
+        so.Residuals(a * p[g] - b * y, [a, b, p])
+        + so.Objective(sp.cosh(a - z) + sp.Sum((p[i] - i) ** 4, (i, 1, 2)), [a, p])
+    ),
     "two regressions": lambda: so.Prediction(
         so.dot(w, x) * a + p[g], [w, a, p, u], so.Gaussian(y, sigma=sp.exp(so.dot(u, e)))
     ),
@@ -165,6 +169,11 @@ def test_grouped_layout_holds_the_whole_metric(kind):
     assert_allclose(arrow[:3, 1], np.diag(dense)[:3])
     assert_allclose(arrow[4:, 1], np.diag(dense, 4))
     assert_allclose(arrow[4:, 2], np.diag(dense)[4:])
+
+
+def test_only_penalties_on_single_parameters_are_whitened():
+    offered = {name: PROBLEMS[name]().model.offers("whitened") for name in ("regression", "priors", "groups")}
+    assert offered == {"regression": True, "priors": True, "groups": False}
 
 
 def test_tables_that_meet_across_positions_are_not_grouped():

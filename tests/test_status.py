@@ -243,13 +243,10 @@ LINES = {
 @pytest.mark.parametrize("offset", [1e7, 1.7e9])
 @pytest.mark.parametrize("line", LINES)
 def test_an_offset_in_the_data_is_not_taken_for_redundancy(line, offset, method):
-    """Without whitened rows, the normal equations leave only a few digits, and the result must say so."""
+    """Without whitened rows, the normal equations leave only a few digits."""
     fit = LINES[line].solve([0, 0], {t: DATA[t] + offset, y: DATA[y]}, method=method)
     expected = LINES[line].solve([0, 0], DATA)[v]
-    if line in ("robust", "counts"):
-        assert fit[v] == pytest.approx(expected, rel=1e-5)
-    else:
-        assert fit[v] == pytest.approx(expected, rel=3e-2 if "v" in fit.undetermined else 1e-3)
+    assert fit[v] == pytest.approx(expected, rel=1e-3 if line == "bare" else 1e-5)
 
 
 def test_derivatives_that_underflow_are_not_convergence():

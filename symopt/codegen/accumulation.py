@@ -119,7 +119,7 @@ class Accumulation:
             printer.lines.append(f"store({target}, {value})")
             return True
         if place is not None and place.op == "slice":
-            step = "call.column_step"
+            step = plus("call.column_step", "call.row_step" if sink.is_diagonal else "0")
         else:
             step = times("1" if sink.axis else str(self.body.lines), "call.row_step")
         # Several reads of an array may be the same entry.
@@ -137,7 +137,7 @@ class Accumulation:
 
     def _cell(self, sink: Sink, printer: Expressions, lane: str) -> str:
         row = plus("first - call.start + i", "0" if sink.axis else lane) if printer.stage.row else "0"
-        along = self.scope.counter(sink.axis) if sink.axis and not sink.places else "0"
+        along = self.scope.counter(sink.axis) if sink.axis and (sink.is_diagonal or not sink.places) else "0"
         line = plus(times(row, str(self.body.lines)), str(sink.line), along)
         columns = [self._position(place, printer, lane) for place in sink.places]
         column = plus(*columns, self._length if sink.is_beyond else "0")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from .derivatives import crosses_positions
-from .nodes import Node
+from .derivatives import READS, crosses_positions
+from .nodes import Axis, Node
 from .sinks import Sink, entry_sink, vector_sinks
 from .terms import LoweredTerm, Sparse
 
@@ -96,6 +96,20 @@ class MetricParts:
                 return None
         return entries
 
+    @cached_property
+    def separable(self) -> dict[Node, tuple[Node, Node]] | None:
+        """For a penalty on each parameter by itself, each leaf's slope and curvature."""
+        term = self.term
+        fixed_places = all(
+            leaf.op in READS and leaf.args[0].rank == 0 and (not leaf.axis or _has_known_length(leaf.axis))
+            for leaf in term.leaves
+        )
+        if not (fixed_places and self.has_local_curvature) or (entries := self.curvature()) is None:
+            return None
+        if set(entries) != {(leaf, leaf) for leaf in term.leaves}:
+            return None
+        return {leaf: (slope, entries[leaf, leaf][0][0]) for leaf, slope in self._jacobian[0].items()}
+
     def products(self, diagonal_only: bool = False) -> Entries:
         entries: Entries = {}
         for left, right in self.pairs:
@@ -114,6 +128,10 @@ class MetricParts:
             ordered = sorted(leaves, key=lambda leaf: leaf.number)
             factors = products[0] if len(products) == 1 else (graph.total(map(graph.product, products)),)
             yield entry_sink(self.term, ordered[-1], ordered[0], factors)
+
+
+def _has_known_length(axis: Axis) -> bool:
+    return axis.size.rank == 0 and axis.parent is None
 
 
 def may_coincide(a: Node, b: Node) -> bool:

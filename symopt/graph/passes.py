@@ -97,6 +97,8 @@ class Planner:
 
     def whitened(self) -> Plan:
         term, graph, times = self.term, self.graph, self.term.derive.times
+        if not term.has_diagonal_weights:
+            return self._whitened_penalty()
         weights = [term.weight(piece, k, k) for piece in term.pieces for k in range(len(piece.slots))]
         roots = [w if w.equals(1) else graph.apply("sqrt", w) for w in weights]
         scaled = [
@@ -112,6 +114,17 @@ class Planner:
             [[{leaf: times(root, node) for leaf, node in row.items()} for root, row in rows]], 1
         )
         return Plan([replace(body, sinks=[*body.sinks, *last.sinks])])
+
+    def _whitened_penalty(self) -> Plan:
+        """A line for each parameter. Negative curvature gives NaN, and the solver then does without QR."""
+        sinks, line = [], 0
+        for leaf, (slope, curvature) in (MetricParts(self.term, "natural").separable or {}).items():
+            root = self.graph.apply("sqrt", curvature)
+            scaled = self.graph.apply("gated", slope, self.graph.reciprocal(root))
+            sinks.append(Sink("rows", (leaf,), (root,), leaf.axis, line=line, is_diagonal=True))
+            sinks.append(Sink("rows", (), (scaled,), leaf.axis, line=line, is_beyond=True))
+            line += lines_of([leaf])
+        return Plan([Body(sinks, line, cleared=(1, 1))])
 
     def natural_diagonal(self) -> Plan:
         graph, parts = self.graph, MetricParts(self.term, "natural")
@@ -134,6 +147,14 @@ class Planner:
             entry_sink(self.term, places[i], places[j], (node,)) for (i, j), node in lower_triangle.items()
         ]
         return Plan([Body([*self.gradient().bodies[0].sinks, *entries])])
+
+
+def whitened_lines(term: LoweredTerm) -> int:
+    """For each row of the term; 0 if it has no whitened rows."""
+    if term.has_diagonal_weights:
+        return lines_of(term.slots)
+    is_penalty = all(piece.piece.metric is None for piece in term.pieces)
+    return lines_of(MetricParts(term, "natural").separable or ()) if is_penalty else 0
 
 
 def lines_of(nodes: Iterable[Node]) -> int:

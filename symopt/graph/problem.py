@@ -17,7 +17,7 @@ from .arrays import Variables
 from .lowering import Lowering
 from .matrices import MetricParts
 from .nodes import Axis, CrossedAxes, Graph, Node, Source, reachable
-from .passes import Planner, lines_of
+from .passes import Planner, whitened_lines
 from .sinks import Plan
 from .terms import LoweredTerm
 
@@ -79,13 +79,13 @@ class LoweredProblem:
     def completed_signature(self) -> Signature:
         """The signature, with what only the graphs reveal."""
         signature, terms = self._signature, self._terms
-        whitens = all(term.has_diagonal_weights for term in terms)
+        predicts = any(term.predicts for term in signature.terms)
+        lines = {term: whitened_lines(term) if predicts else 0 for term in terms}
+        whitens = all(lines.values())
         return replace(
             signature,
             terms=tuple(
-                replace(
-                    described, whitened=lines_of(term.slots) * whitens, cost=structure.cost(term, has_rows)
-                )
+                replace(described, whitened=lines[term] * whitens, cost=structure.cost(term, has_rows))
                 for described, term, has_rows in zip(signature.terms, terms, self.has_rows, strict=True)
             ),
             groupings=structure.groupings(terms, [k for k, p in enumerate(signature.params) if p.rank == 1]),

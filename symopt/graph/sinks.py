@@ -25,6 +25,8 @@ class Sink:
     """Whether it adds the outer product of two factors that run along axes of their own."""
     line: int = 0
     """For "rows": which of a row's lines it goes to."""
+    is_diagonal: bool = False
+    """For "rows": whether each position of its place has a line of its own."""
     is_beyond: bool = False
     """For "rows": whether it goes past the first d entries of its line."""
 

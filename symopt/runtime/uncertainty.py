@@ -215,8 +215,10 @@ class _Matrices:
         is_doubtful = inverse.condition > ILL_CONDITIONED or outcome.undetermined
         if is_doubtful and self.source.signature.terms[0].whitened:
             with suppress(DataError):  # If the data is gone, the kept matrix still gives several digits.
-                inputs = self._inputs
-                natural = invert_factor(self.source.factor(inputs, outcome.x), free)
+                factor = self.source.factor(self._inputs, outcome.x)
+                if not np.isfinite(factor).all():  # A penalty curves downward.
+                    return inverse
+                natural = invert_factor(factor, free)
                 return natural if metric == "natural" else natural.of_similar(self._times(metric)) or inverse
         return inverse
 
