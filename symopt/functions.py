@@ -15,6 +15,8 @@ from .symbols import check_scalars
 class _Defined(sp.Function):
     """A function that equals a formula in SymPy's own functions; `doit` gives that formula."""
 
+    nargs = 1
+
     def __new__(cls, *args: Any, **options: Any) -> Any:
         args = tuple(as_expression(arg, f"The argument of {cls.__name__}") for arg in args)
         if len(args) == 1 and args[0].is_Matrix:
@@ -26,10 +28,6 @@ class _Defined(sp.Function):
     @staticmethod
     def formula(*args: Any) -> sp.Expr:
         raise NotImplementedError
-
-    @classmethod
-    def eval(cls, z: Any) -> Any:
-        return z.applyfunc(cls) if z.is_Matrix and z.shape != (1, 1) else None
 
     def doit(self, **hints: Any) -> sp.Expr:
         return self.formula(*(arg.doit(**hints) for arg in self.args))

@@ -35,13 +35,20 @@ class Scaled(NamedTuple):
 
 
 def add(lower: Lowering, expr: sp.Add) -> Node:
-    constant, rest = expr.as_coeff_Add()
-    coefficient, function = rest.as_coeff_Mul()
-    if isinstance(function, sp.exp) and coefficient + constant == 0:
-        return lower(coefficient) * lower.graph.apply("expm1", lower(function.exp))
+    if (found := _as_expm1(expr)) is not None:
+        coefficient, z = map(lower, found)
+        return coefficient * lower.graph.apply("expm1", z)
     if (closed := without_cancellation(expr)) is not None:
         return lower(closed[0]) * lower(closed[1])
     return lower.graph.total(map(lower, expr.args))
+
+
+def _as_expm1(expr: sp.Add) -> tuple[sp.Expr, sp.Expr] | None:
+    """c and z, if the sum is c·(exp z − 1)."""
+    constant, rest = expr.as_coeff_Add()
+    coefficient, function = rest.as_coeff_Mul()
+    is_expm1 = isinstance(function, sp.exp) and coefficient + constant == 0
+    return (coefficient, function.exp) if is_expm1 else None
 
 
 def without_cancellation(expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
@@ -178,13 +185,11 @@ def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Sca
 
 def _scaled_add(lower: Lowering, expr: sp.Add, depth: int) -> Scaled:
     graph = lower.graph
-    constant, rest = expr.as_coeff_Add()
-    coefficient, function = rest.as_coeff_Mul()
-    if isinstance(function, sp.exp) and coefficient + constant == 0:
+    if (found := _as_expm1(expr)) is not None:
         # exp(z) − 1 keeps its digits near zero, and is exp(z)·(1 − exp(−z)) above.
-        z = lower(function.exp)
+        coefficient, z = map(lower, found)
         side = graph.select(graph.apply("less", 0, z), -1, 1)
-        mantissa = lower(coefficient) * side * graph.apply("expm1", side * z)
+        mantissa = coefficient * side * graph.apply("expm1", side * z)
         return Scaled(mantissa, graph.select(graph.apply("less", 0, z), z, 0))
     return _common_scale([_scaled(lower, term, depth - 1) for term in expr.args])
 
