@@ -1,7 +1,5 @@
 """Time symopt beside its peers and print the tables in Markdown."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import os

@@ -1,7 +1,5 @@
 """The curves that are fitted, each written once for SymPy, NumPy, JAX and CasADi, and their data."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass

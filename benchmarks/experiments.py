@@ -5,8 +5,6 @@ validation error, averaged over the epochs, is run in full. Training uses one co
 elapsed time, which leaves out the scoring, is its CPU time.
 """
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Timing, the check that both sides found the same answer, and the rows that come of it."""
 
-from __future__ import annotations
-
 import os
 import time
 import timeit

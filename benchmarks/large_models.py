@@ -1,7 +1,5 @@
 """Models whose size tests derivation and compilation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import sympy as sp

@@ -1,7 +1,5 @@
 """The decay curve under each loss, for symopt and in hand-written NumPy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property

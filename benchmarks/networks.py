@@ -1,7 +1,5 @@
 """Classifiers with one hidden layer, and the images that they learn."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 

@@ -1,7 +1,5 @@
 """Markdown tables of the rows, and their place in the manual."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re
@@ -76,7 +74,7 @@ def hardware() -> str:
     installed = {found.name.lower(): found.version for found in metadata.distributions()}
     versions = ", ".join(f"{name} {installed[name]}" for name in _PACKAGES if name in installed)
     return (
-        f"Measured on {len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()} "
+        f"Measured on {os.process_cpu_count()} cores of {model[1] if model else platform.machine()} "
         f"({vectors}), with {compiler}, Python {platform.python_version()}, {versions}."
     )
 

@@ -1,7 +1,5 @@
 """Runs one group's cases in a process of their own, so that a crash or a hang costs only one case."""
 
-from __future__ import annotations
-
 import faulthandler
 import importlib
 import multiprocessing

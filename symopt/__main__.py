@@ -1,7 +1,5 @@
 """`python -m symopt`: what this installation compiles with, and its cache."""
 
-from __future__ import annotations
-
 import argparse
 import re
 import shlex

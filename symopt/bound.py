@@ -1,7 +1,5 @@
 """A problem's compiled functions on fixed data."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Complex-valued models of real parameters, fitted as stacked real and imaginary parts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import sympy as sp

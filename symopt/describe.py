@@ -1,7 +1,5 @@
 """A problem's signature: what its solvers must know of it without SymPy."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The exceptions that symopt raises."""
 
-from __future__ import annotations
-
 from typing import Any
 
 

@@ -1,7 +1,5 @@
 """Arrays written out in scalars, for symbolic work on small problems."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -249,7 +247,7 @@ def _select(array: Any, shape: Sequence[int], index: Sequence[sp.Expr], entry: A
             raise ModelError(f"The index {k} is outside {array}, whose entries are numbered from 0.")
         choices.append([int(k)] if k.is_number else range(size))
     *others, last = itertools.product(*choices)
-    cases = [(entry(at), sp.And(*map(sp.Eq, index, at))) for at in others]
+    cases = [(entry(at), sp.And(*map(sp.Eq, index, at, strict=True))) for at in others]
     return sp.Piecewise(*cases, (entry(last), True))
 
 

@@ -1,7 +1,5 @@
 """Writing a solver as a package of its own: its Cython, a copy of the runtime, and its signature."""
 
-from __future__ import annotations
-
 import keyword
 import os
 import re
@@ -111,8 +109,8 @@ def _context(solver: Solver, name: str, modules: dict[str, str]) -> dict[str, An
         "libraries": {module: libraries(text) for module, text in modules.items()},
         "flags": pformat(["-fno-fast-math", *PORTABLE_FLAGS, "-w"], width=100, compact=True),
         "directives": DIRECTIVES,
-        "build_requirements": ["setuptools>=70.1", "cython>=3.1", *["scipy>=1.13"] * links_scipy],
-        "requirements": ["numpy>=2.0", *["scipy>=1.13"] * (links_scipy or checks_with_scipy)],
+        "build_requirements": ["setuptools>=84.2", "cython>=3.3", *["scipy>=1.18"] * links_scipy],
+        "requirements": ["numpy>=2.6", *["scipy>=1.18"] * (links_scipy or checks_with_scipy)],
         "parameters": tuple(variable.name for variable in solver.signature.params),
         "data": tuple(variable.name for variable in solver.signature.data),
         "records": classes,

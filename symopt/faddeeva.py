@@ -3,8 +3,6 @@
 SymPy expands re(exp(z²)·erfc(z)) at once, into products that hold I and are 0·∞ in the profile's wings.
 """
 
-from __future__ import annotations
-
 import random
 from collections import defaultdict
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Distributions of one observation. Each states its loss and moments; its Fisher matrix is derived."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property

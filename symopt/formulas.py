@@ -1,7 +1,5 @@
 """SymPy expressions as the records that `runtime.formula` evaluates."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Functions that SymPy lacks, or that must stay whole to be evaluated stably."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import mpmath

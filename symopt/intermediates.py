@@ -1,7 +1,5 @@
 """`let`: named intermediate results, and the traversals that see through them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 

@@ -3,8 +3,6 @@
 Each is a frozen record that declares what it needs; its step is the template of the same name.
 """
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

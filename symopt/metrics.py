@@ -4,8 +4,6 @@ For one piece with outputs y and loss L, every metric has the form JᵀWJ, where
 outputs' own curvature, Σₖ (∂L/∂yₖ) ∇²yₖ.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal

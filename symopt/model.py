@@ -1,7 +1,5 @@
 """A problem on its way to compiled kernels: lowered, planned, printed, compiled and loaded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The metric of a user's own loss, checked before anything is compiled."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 

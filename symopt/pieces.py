@@ -1,7 +1,5 @@
 """The form that every problem takes inside: a loss of a few outputs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

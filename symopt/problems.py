@@ -1,7 +1,5 @@
 """The forms in which a problem is written."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -137,7 +135,7 @@ class Problem:
         """A solver that minimises this problem by `method`."""
         try:
             return self._solvers[method]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             from .solver import Solver
 
             solver = Solver(self, method)

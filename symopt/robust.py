@@ -1,7 +1,5 @@
 """Robust losses for `Residuals`, as SciPy's `loss` and `f_scale`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A problem and a method, compiled."""
 
-from __future__ import annotations
-
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """The same problem in new parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

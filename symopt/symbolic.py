@@ -1,7 +1,5 @@
 """One row's derivatives and metrics as SymPy matrices, in the user's own symbols."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

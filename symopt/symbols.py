@@ -1,7 +1,5 @@
 """Finding and checking the parameters and the data of a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Derivatives of undefined functions such as f(x, y), in one canonical form."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

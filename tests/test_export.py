@@ -61,7 +61,7 @@ def dependencies(folder):
 def test_an_installed_export_reproduces_the_fit(tmp_path, rng):
     solver = DECAY.compile()
     project, site = solver.export(tmp_path / "new" / "project", "decay_solver"), tmp_path / "site"
-    assert dependencies(project) == ["numpy>=2.0"]
+    assert dependencies(project) == ["numpy>=2.6"]
     run("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "--target", site, project)
     for part in Path(np.__file__).parents[1].glob("numpy*"):
         (site / part.name).symlink_to(part)
@@ -91,7 +91,7 @@ def test_an_installed_export_reproduces_the_fit(tmp_path, rng):
     [so.Residuals(sp.besselj(0, a * t) - y, [a]), so.Prediction(a * t, [a], so.Gaussian(y, sigma=sp.erf(s)))],
 )
 def test_scipy_is_required_where_the_model_or_its_checks_use_it(problem, tmp_path):
-    assert "scipy>=1.13" in dependencies(problem.compile().export(tmp_path, "fit"))
+    assert "scipy>=1.18" in dependencies(problem.compile().export(tmp_path, "fit"))
 
 
 @pytest.mark.parametrize("existing", ["setup.py", "README.md", "decay"])

@@ -168,10 +168,13 @@ def c_file(tmp_path_factory):
 @pytest.fixture(scope="module", params=BUILDS, ids=" ".join)
 def compiled(request, c_file):
     compiler, flags = request.param
-    if not shutil.which(compiler):
+    program = [compiler]
+    if compiler == "clang" and not shutil.which(compiler):
+        program = [sys.executable, "-m", "ziglang", "cc"]  # It is clang.
+    if not shutil.which(program[0]):
         pytest.skip(f"{compiler} is not installed")
     library = c_file.with_name(f"{request.param_index}.so")
-    command = [compiler, *PORTABLE_FLAGS, "-shared", "-fPIC", *flags.split()]
+    command = [*program, *PORTABLE_FLAGS, "-shared", "-fPIC", *flags.split()]
     subprocess.run([*command, "-I", sysconfig.get_path("include"), c_file, "-o", library, "-lm"], check=True)
     spec = importlib.util.spec_from_file_location("vectors", library)
     loaded = importlib.util.module_from_spec(spec)

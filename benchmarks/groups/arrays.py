@@ -1,12 +1,11 @@
 """Array parameters.
 
-A regression's peer is the faster of scikit-learn's `newton-cholesky` and glum.
+A regression's peer is the faster of scikit-learn's `newton-cholesky` and, if it is installed, glum.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cache, partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import scipy.optimize
 import scipy.sparse
 import scipy.special
 import sympy as sp
+lazy from glum import GeneralizedLinearRegressor
 
 import symopt as so
 
@@ -24,7 +24,6 @@ from ..peers import minimisers
 
 
 def regression(family: str, rows: int, width: int) -> Row:
-    from glum import GeneralizedLinearRegressor
     from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
     rng, b = np.random.default_rng(0), sp.Symbol("b")
@@ -44,8 +43,9 @@ def regression(family: str, rows: int, width: int) -> Row:
         estimator.fit(features[:4000], y[:4000])
         return Slow(lambda: np.append(estimator.fit(features, y).coef_, estimator.intercept_))
 
-    glum = GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=1e-6)
-    peers = {"scikit-learn": warmed(scikit_learn), "glum": warmed(glum)}
+    peers = {"scikit-learn": warmed(scikit_learn)}
+    if find_spec("glum"):
+        peers["glum"] = warmed(GeneralizedLinearRegressor(family=family, alpha=0, gradient_tol=1e-6))
     start, data = {w: np.zeros(width), b: 0}, {x: features, Y: y}
     return compare(lambda: problem.solve(start, data).x, peers, 5 if width == 20 else 2, digits=4)
 

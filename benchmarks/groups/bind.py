@@ -4,8 +4,6 @@ The peer is the faster of jitted JAX and CasADi's compiled C. `jacobian` and `re
 result, so memory bounds them; CasADi writes into a buffer that it reuses.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 The 27 NIST models with each parameter replaced by exp(u). No other tool does this, so there is no peer.
 """
 
-from __future__ import annotations
-
 import json
 import statistics
 from collections.abc import Iterator

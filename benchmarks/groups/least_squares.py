@@ -3,8 +3,6 @@
 Whole `solve` calls, input checks included. Both peers have hand-written Jacobians.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

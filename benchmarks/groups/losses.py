@@ -4,8 +4,6 @@ A decay of three parameters by `method="auto"`. A likelihood's peer is the faste
 NumPy loop of Fisher scoring, all with hand-written derivatives.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any

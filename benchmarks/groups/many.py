@@ -3,8 +3,6 @@
 Each fit of a batch has 64 points. A peer's share of the work is the first fits of the same batch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Any

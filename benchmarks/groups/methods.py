@@ -4,8 +4,6 @@ Peers have exact, hand-written derivatives. On the Poisson decay each method mee
 or in a NumPy loop where SciPy has none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any

@@ -5,8 +5,6 @@ solver core, which installation builds. For the large models CasADi generates on
 symopt the whole vectorised pass, with JᵀJ.
 """
 
-from __future__ import annotations
-
 import compileall
 import os
 import shutil

@@ -4,8 +4,6 @@ The networks have one tanh layer and learn the USPS digits. SGD's grid is batch 
 rates of 0.2, 0.4 and 0.8 per 32 rows. TONGA uses batch 128, η = 8 and λ = 0.005.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from functools import partial

@@ -3,8 +3,6 @@
 `solve` on one thread, on unaligned data of odd lengths, beside C++ with a hand-written Jacobian.
 """
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Iterator
 

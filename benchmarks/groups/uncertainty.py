@@ -3,8 +3,6 @@
 Each figure is a fit of Gauss1 and then what is asked of it. The peers have a hand-written Jacobian.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import Any

@@ -6,8 +6,6 @@ that for the sine of a huge number, are left out, and a loop with no other path 
 model's worst pass.
 """
 
-from __future__ import annotations
-
 import re
 import subprocess
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A curve's least-squares derivatives as CasADi's generated C, compiled and called through its buffers."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

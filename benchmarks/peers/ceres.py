@@ -1,7 +1,5 @@
 """Ceres's TinySolver on the hand-written models of ceres.cc."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """JAX in double precision, and Optimistix's solvers as jitted functions."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

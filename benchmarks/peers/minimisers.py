@@ -1,7 +1,5 @@
 """General minimisers, given a function that returns f and its exact gradient."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Builds the peers that are written in C or C++."""
 
-from __future__ import annotations
-
 import ctypes
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """SciPy's `curve_fit` with hand-written Jacobians, each with one row per parameter."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

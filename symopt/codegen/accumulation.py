@@ -1,7 +1,5 @@
 """Sinks as Cython. A sum stays in a register or a buffer for as long as its place does not change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """From Cython text to an extension module on disk."""
 
-from __future__ import annotations
-
 import atexit
 import json
 import os

@@ -4,8 +4,6 @@ An entry is a binary and its checksum, named after a digest of all that shapes t
 into place whole, and a binary is loaded only if it matches its checksum.
 """
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re
@@ -144,7 +142,7 @@ def _open(folder: Path, name: str) -> ModuleType | None:
         if binary.with_suffix(".sha256").read_bytes() != _digest(binary.read_bytes()).encode():
             return None
         module = _import(binary)
-    except (OSError, ImportError):
+    except OSError, ImportError:
         return None
     with suppress(OSError):  # A read-only cache still serves.
         os.utime(binary)

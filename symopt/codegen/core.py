@@ -1,7 +1,5 @@
 """The solver core: the compiled module that holds every method and driver, and no model."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Nodes as Cython expressions, within one loop of a kernel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A scheduled body as a kernel: its loops, and what they add to the results."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field

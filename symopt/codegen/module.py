@@ -1,7 +1,5 @@
 """A model's passes as the text of one Cython module."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

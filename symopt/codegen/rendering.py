@@ -1,7 +1,5 @@
 """Rendering the Jinja templates."""
 
-from __future__ import annotations
-
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any

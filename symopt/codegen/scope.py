@@ -1,7 +1,5 @@
 """The names in one kernel: its variables, its buffers, and the arithmetic of their indices."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The stochastic methods' compiled module. It is apart from the core, which most fits use alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path

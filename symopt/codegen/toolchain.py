@@ -1,7 +1,5 @@
 """Finding a C compiler and choosing its flags. Nothing here runs it, so a warm cache stays cheap."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

@@ -4,8 +4,6 @@ The files in templates/support/functions/ are split into blocks by two blank lin
 if a name that it defines is asked for, or is used by another included block.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

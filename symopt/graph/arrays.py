@@ -3,8 +3,6 @@
 A matrix or a vector is one node along an axis of its size, in C order. A 1×1 matrix is a scalar.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

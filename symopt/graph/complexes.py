@@ -1,7 +1,5 @@
 """Complex expressions, lowered to a node for each part."""
 
-from __future__ import annotations
-
 import math
 from functools import reduce
 from typing import TYPE_CHECKING, Any, NamedTuple

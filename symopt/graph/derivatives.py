@@ -1,7 +1,5 @@
 """The chain rule over the graph, forward and in reverse."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 

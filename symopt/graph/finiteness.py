@@ -1,7 +1,5 @@
 """Which nodes are finite wherever the model is, so that the chain rule need not guard against them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

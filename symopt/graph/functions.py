@@ -1,7 +1,5 @@
 """The functions that a formula may use. Adding one is a row in one of these two tables."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """Products that are 0/0 or 0·∞ as written, at points where they have a plain limit."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """SymPy expressions to nodes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from functools import reduce

@@ -1,7 +1,5 @@
 """How a term's metric is accumulated: entry by entry, from stored rows, or by products."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 

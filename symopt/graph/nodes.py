@@ -1,7 +1,5 @@
 """Shared nodes. Equal operations on equal operands are one node, and trivial ones are folded away."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The plan of each pass over a term's rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -107,7 +105,7 @@ class Planner:
         ]
         last = self._column(scaled, term.slots, is_beyond=True)
         if any(slot.axis for slot in term.slots):
-            changes = list(map(times, roots, term.derive.along_v(term.slots)))
+            changes = list(map(times, roots, term.derive.along_v(term.slots), strict=True))
             return Plan([self._column(changes, term.slots), last], "rows_from_products")
         rows = zip(roots, term.jacobian(term.slots), strict=True)
         body = self._rows(

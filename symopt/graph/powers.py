@@ -1,7 +1,5 @@
 """Powers: computed from roots, or from an exp and a log that can be shared, but differentiated whole."""
 
-from __future__ import annotations
-
 import math
 
 from .nodes import Graph, Node

@@ -1,7 +1,5 @@
 """A whole problem as graphs, one for each term."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

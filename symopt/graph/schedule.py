@@ -4,8 +4,6 @@ Nodes that vary alike share a loop, unless a sum along an axis or a matrix produ
 Each goes as late as it can, so that few values have to be stored from one loop to the next.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

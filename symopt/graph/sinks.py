@@ -1,7 +1,5 @@
 """What a kernel does with the nodes that it computes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal

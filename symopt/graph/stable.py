@@ -4,8 +4,6 @@ The main tool is to hold a value as mantissa·exp(exponent), and to let exponent
 raised. That turns a logistic, a log of a sum of exponentials and exp·erfc into their stable forms.
 """
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple

@@ -1,7 +1,5 @@
 """What the graphs reveal about the parameters, for the solvers to exploit or to refuse."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

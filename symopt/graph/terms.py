@@ -1,7 +1,5 @@
 """One term of a problem as nodes: its outputs, its loss, and the weights of its metrics."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A term's observations beside its prediction at the answer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """Saying where a model is not finite: in which row, and in which part of the formula."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace

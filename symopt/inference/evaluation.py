@@ -1,7 +1,5 @@
 """Expressions at a fit's answer, with their gradients from compiled code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -142,7 +140,7 @@ class Evaluation:
         compiled.solver.kernels.prepare(["residuals", "jacobian"] if with_errors else ["residuals"])
         self._run = compiled.solver.evaluation(compiled.layout).run
         self._width = self._signature.terms[0].residuals
-        self.has_rows = any(map(has_rows, self._signature.data, self._data.columns))
+        self.has_rows = any(map(has_rows, self._signature.data, self._data.columns, strict=True))
 
     def values(self) -> np.ndarray:
         """(rows, entries)"""

@@ -1,7 +1,5 @@
 """A term read as a prediction, what it is compared with, and the noise between them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache

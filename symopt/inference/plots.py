@@ -1,7 +1,5 @@
 """Pictures of a fit and of its convergence."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """Functions of the parameters and predictions at new data, with errors by the delta method."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Profile-likelihood intervals: how far one parameter can move while the others follow it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any

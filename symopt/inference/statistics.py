@@ -1,7 +1,5 @@
 """The log-likelihood with its constants, and Pearson's χ²."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """A change of parameters θ = φ(ψ), with the problem written out in scalars on both sides of it."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """From a method and a substitution to a verdict."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, replace

@@ -4,14 +4,9 @@ The work runs in a thread, so the caller stops waiting on time whatever the work
 serve the main thread alone, and forking is unsafe beside other threads.
 """
 
-from __future__ import annotations
-
 import ctypes
 import threading
 from collections.abc import Iterator
-from typing import TypeVar
-
-T = TypeVar("T")
 
 _PATIENCE = 0.05
 _ATTEMPTS = 4
@@ -21,7 +16,7 @@ class _OutOfTime(BaseException):
     """Not an Exception, which SymPy would catch and carry on."""
 
 
-def last_within(seconds: float, results: Iterator[T]) -> T | None:
+def last_within[T](seconds: float, results: Iterator[T]) -> T | None:
     """The last of `results` that arrives in time. An error among them is raised here."""
     arrived: list[T] = []
     errors: list[BaseException] = []

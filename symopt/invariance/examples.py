@@ -1,7 +1,5 @@
 """Concrete examples of undefined functions, for numbers to be put in."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
@@ -23,7 +21,7 @@ class Examples:
     def value(self, partial: Partial, args: Sequence[Any]) -> Any:
         total = 0
         for powers, coefficient in self._cubic(partial.function, len(args)).items():
-            if factor := math.prod(map(math.perm, powers, partial.orders)):
+            if factor := math.prod(map(math.perm, powers, partial.orders, strict=True)):
                 lowered = zip(args, powers, partial.orders, strict=True)
                 monomial = math.prod((x ** (n - k) for x, n, k in lowered if n > k), start=args[0] ** 0)
                 total += monomial * factor * coefficient.p / coefficient.q
@@ -33,7 +31,10 @@ class Examples:
         chosen = {}
         for (function, arity), cubic in self._cubics.items():
             z = sp.symbols(f"z1:{arity + 1}")
-            terms = (coefficient * sp.Mul(*map(sp.Pow, z, powers)) for powers, coefficient in cubic.items())
+            terms = (
+                coefficient * sp.Mul(*map(sp.Pow, z, powers, strict=True))
+                for powers, coefficient in cubic.items()
+            )
             chosen[function] = sp.Lambda(z, sp.Add(*terms))
         return chosen
 

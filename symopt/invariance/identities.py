@@ -1,7 +1,5 @@
 """Proof that two matrices are equal. Numbers only ever serve to give up early."""
 
-from __future__ import annotations
-
 import operator
 import random
 from collections.abc import Callable, Iterator, Set

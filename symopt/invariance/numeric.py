@@ -1,7 +1,5 @@
 """SymPy expressions evaluated in high precision, at random points."""
 
-from __future__ import annotations
-
 import operator
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -95,7 +93,7 @@ class Arithmetic:
             left = context.diag([1 / max(map(abs, row)) for row in matrix.tolist()])
             right = context.diag([1 / max(map(abs, column)) for column in (left * matrix).T.tolist()])
             inverse = context.inverse(left * matrix * right)
-        except (ZeroDivisionError, TypeError):  # mpmath raises the second where it finds no pivot.
+        except ZeroDivisionError, TypeError:  # mpmath raises the second where it finds no pivot.
             return None
         return right * inverse * left if context.mnorm(inverse, 1) < worst_condition else None
 

@@ -4,8 +4,6 @@ The gradient always transforms as g_ψ = Aᵀg_θ. So if each matrix that the st
 M_ψ = AᵀM_θA for one row, so does their sum over any data, and A·M_ψ⁻¹g_ψ = M_θ⁻¹g_θ.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -4,8 +4,6 @@ Each direction comes from its own parametrisation's metrics, so nothing here rel
 chain rule.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Random parameters and rows of data that a problem accepts."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import random
@@ -94,7 +92,7 @@ class Sampler:
             values = self._checks({**row, **theta}, sample.examples)
             if (
                 all(map(self._arithmetic.is_real, values))
-                and all(map(_holds, self._conditions, values))
+                and all(map(_holds, self._conditions, values, strict=False))
                 and all(meets_assumptions(symbol, value) for symbol, value in row.items())
             ):
                 sample.tables = tables

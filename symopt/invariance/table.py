@@ -1,7 +1,5 @@
 """Methods against families of maps."""
 
-from __future__ import annotations
-
 import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
@@ -43,7 +41,9 @@ class InvarianceTable(Mapping[str, dict[str, Verdict | None]]):
         cells = self._cells()
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         cells.insert(1, ["-" * width for width in widths])
-        return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells), "", _LEGEND])
+        return "\n".join(
+            [*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells), "", _LEGEND]
+        )
 
     def _repr_html_(self) -> str:
         def line(tag: str, row: list[str]) -> str:

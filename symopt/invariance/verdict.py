@@ -1,7 +1,5 @@
 """What an invariance check returns."""
 
-from __future__ import annotations
-
 import html
 from dataclasses import dataclass
 from typing import Any, Literal

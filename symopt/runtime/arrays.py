@@ -1,7 +1,5 @@
 """Whatever holds the user's numbers, as NumPy arrays; and mappings keyed by symbols or names."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from datetime import date, timedelta
@@ -126,7 +124,7 @@ def _from_objects(array: np.ndarray, what: str) -> np.ndarray:
         try:
             # complex() would parse text, and count a duration's ticks.
             numbers[index] = complex(None if kind else entry)  # type: ignore[arg-type]
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             shown = f"{entry!r:.40} ({type(entry).__name__})" + (f" in row {index[0]}" if index else "")
             advice = f" It holds {_NOT_NUMBERS[kind]}." if kind else ""
             raise DataError(f"{what} holds {shown}, where a number is needed.{advice}") from None

@@ -1,7 +1,5 @@
 """Checked data, in the form that kernels read."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 

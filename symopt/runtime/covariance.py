@@ -1,7 +1,5 @@
 """Inverting an information matrix that may be singular, ill-conditioned or too large to form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -188,7 +186,8 @@ class Inverse:
         """
         free, root = self.scale != 0, self.covariance.left * self.scale[:, None]
         products = np.column_stack([times(column.copy()) for column in root.T])
-        return np.linalg.eigh(root[free].T @ products[free])
+        values, vectors = np.linalg.eigh(root[free].T @ products[free])
+        return values, vectors
 
 
 def _units(lengths: np.ndarray, free: np.ndarray) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Single passes over checked data."""
 
-from __future__ import annotations
-
 from types import ModuleType
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The solver of an exported package, whose kernels were all compiled at installation."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module

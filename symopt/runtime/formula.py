@@ -4,8 +4,6 @@ Every value has the rows on its last axis, of length 1 if they all share it: a s
 matrix is (m, n, rows).
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce

@@ -1,7 +1,5 @@
 """The one gate through which starts and data reach compiled code."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,7 +78,7 @@ def check_data(signature: Signature, data: Any, missing: str = "raise", first_ro
         check_alignment({names[k]: given[k] for k in used}, [len(columns[k]) for k in used])
     checked = data_of(signature, columns, [len(columns[used[0]]) if used else 1 for used in with_rows])
     checked = replace(checked, first_row=first_row) if first_row else checked
-    if signature.plain and all(map(is_plainly_valid, signature.data, columns)):
+    if signature.plain and all(map(is_plainly_valid, signature.data, columns, strict=True)):
         return checked
 
     weightless = 0

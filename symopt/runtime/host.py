@@ -1,7 +1,5 @@
 """What the compiled core asks of Python."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 
@@ -13,7 +11,7 @@ from .structure import require_memory
 
 def default_threads() -> int:
     """The CPUs that this process may use, or fewer if OMP_NUM_THREADS says so."""
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    available = os.process_cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(available, int(asked)) if asked.isdecimal() and int(asked) else available
 

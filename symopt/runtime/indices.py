@@ -1,7 +1,5 @@
 """Every subscript and every limit of a Sum, checked before a kernel may use it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

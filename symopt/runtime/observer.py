@@ -1,7 +1,5 @@
 """Watching a solve: the callback, the trace and the progress bar."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The numeric options of a solve, checked and in the form that the core takes."""
 
-from __future__ import annotations
-
 import math
 import numbers
 import sys

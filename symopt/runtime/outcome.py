@@ -1,7 +1,5 @@
 """The end of a solve, unpacked only as far as it is read."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

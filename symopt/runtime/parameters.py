@@ -1,7 +1,5 @@
 """The start, the bounds and the fixed parameters, checked and laid out as flat vectors."""
 
-from __future__ import annotations
-
 import math
 import re
 from bisect import bisect_right
@@ -36,7 +34,7 @@ class Layout:
     def span(self, k: int) -> slice:
         return slice(self.offsets[k], self.offsets[k + 1])
 
-    def label(self, j: int) -> str:
+    def label(self, j: int | np.integer) -> str:
         """The name of entry j, such as "k" or "w[3]"."""
         k = bisect_right(self.offsets, j) - 1
         shape = _without_column_axis(self.shapes[k])

@@ -1,7 +1,5 @@
 """The choices that a solve makes before it begins: the method, its passes and how it stores the metric."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..errors import ModelError

@@ -1,7 +1,5 @@
 """A result as a short table: in text, in HTML and as a data frame."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What the values of data must meet: finiteness, their symbols' assumptions, and the losses' domains."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache
@@ -88,7 +86,7 @@ def _enforce(requirement: Requirement, scope: dict[str, np.ndarray], original: C
             example = values[(*index, found[0])]
             entry = str(index[: 1 if bad.shape[1:-1] == (1,) else None].tolist()) if index.size else ""
         count += found.size
-        rows += [original(first + i) for i in found[: _SHOWN - len(rows)]]
+        rows += [original(first + i) for i in found[: _SHOWN - len(rows)].tolist()]
     if not count:
         return
     per_row = any(value.shape[-1] > 1 for value in scope.values())

@@ -1,7 +1,5 @@
 """Going back to a fit's data, which the user may have changed or pickling left behind."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A problem's inputs and structure as plain records, and the kernels that go with them."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable

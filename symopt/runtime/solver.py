@@ -1,7 +1,5 @@
 """Solving with compiled kernels and the compiled core. Nothing here needs the model's formulas."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext

@@ -1,7 +1,5 @@
 """Why a solve ended."""
 
-from __future__ import annotations
-
 MESSAGES = {
     "running": "The solve has not ended.",
     "converged": "A further step would lower f by {gain:.1e}, which is within the tolerance.",

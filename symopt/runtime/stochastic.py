@@ -1,7 +1,5 @@
 """`solve` for the stochastic methods. Compiled code takes the steps, in slices of time."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

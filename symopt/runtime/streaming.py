@@ -1,7 +1,5 @@
 """`step` for the stochastic methods, whose minibatches arrive one at a time."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING

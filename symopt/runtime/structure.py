@@ -1,7 +1,5 @@
 """How a metric is stored."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 

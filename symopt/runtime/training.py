@@ -1,7 +1,5 @@
 """A stochastic method set up on one problem's inputs, and the trial that chooses its rate."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A fit's covariance: which matrix it comes from, how it is scaled, and who gets none."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from dataclasses import dataclass

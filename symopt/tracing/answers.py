@@ -1,7 +1,5 @@
 """Solving a traced curve, and describing the answer as SciPy does."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cached_property

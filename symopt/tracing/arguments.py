@@ -1,7 +1,5 @@
 """SciPy's arguments to `curve_fit`, checked by SciPy's rules and put in symopt's terms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """NumPy's functions other than ufuncs, on traced values. Each takes the tape, then NumPy's arguments."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial, reduce

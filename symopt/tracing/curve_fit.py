@@ -1,7 +1,5 @@
 """A drop-in for `scipy.optimize.curve_fit`."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from typing import Any

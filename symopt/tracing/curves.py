@@ -1,7 +1,5 @@
 """From a tape to a problem, which is kept for later tapes with the same steps."""
 
-from __future__ import annotations
-
 import inspect
 import math
 from collections import Counter
@@ -125,7 +123,7 @@ def argument_names(function: Callable[..., Any]) -> list[str]:
         return list(function.__code__.co_varnames[1 : function.__code__.co_argcount])
     try:
         arguments = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return []
     return [a.name for a in arguments if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)][1:]
 

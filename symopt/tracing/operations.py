@@ -1,7 +1,5 @@
 """What each traced operation means in SymPy, by the name of its NumPy or scipy.special function."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

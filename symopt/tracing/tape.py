@@ -1,7 +1,5 @@
 """The record of what a function did to its parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

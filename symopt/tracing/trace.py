@@ -1,7 +1,5 @@
 """Calling the user's function, with stand-ins or with numbers."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """The stand-in for a number or an array that depends on the parameters."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn

@@ -4,8 +4,6 @@ A stand-in cannot see all that is done with it. In `y[mask] = a * x[mask]` or `x
 array of numbers is asked.
 """
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +41,7 @@ class Watched(np.ndarray):
         traced = _first_traced(others)
         return self.contents if traced is None else lift(traced.tape, self)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: Any, *operands: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: Any, /, *operands: Any, **options: Any) -> Any:
         if ufunc is np.matmul and (traced := _first_traced(operands)) is not None:
             return traced.__array_ufunc__(ufunc, method, *operands, **options)
         outputs = options.get("out")

@@ -1,7 +1,5 @@
 """Some fits of a batch, converted and checked, as the compiled loop reads them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The covariances of many small fits at once. They are those that `runtime.uncertainty` gives one by one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The shapes of a batch's starts, bounds and data, checked and broadcast. Values are checked by chunk."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -93,7 +91,7 @@ def check_batch(signature: Signature, start: Any, data: Any, bounds: Any, fixed:
     check_missing(missing)
     starts = _starts(signature, start)
     layout = layout_of(signature, (stack.inner_shape for stack in starts))
-    columns = tuple(map(_column, signature.data, pick_data(signature, data)))
+    columns = tuple(map(_column, signature.data, pick_data(signature, data), strict=True))
     shared_bounds, own_bounds = _split_bounds(layout, bounds)
     rows = tuple(
         _rows([(signature.data[k].name, columns[k]) for k in term.columns if not signature.data[k].rank])
@@ -126,7 +124,7 @@ def _starts(signature: Signature, start: Any) -> tuple[Stack, ...]:
         except DataError as error:
             raise DataError(f"{error} {_ADVICE}") from None
         values = list(layout.unflatten(x).values())
-    return tuple(map(_start, signature.params, values))
+    return tuple(map(_start, signature.params, values, strict=True))
 
 
 def _start(variable: Variable, value: Any) -> Stack:

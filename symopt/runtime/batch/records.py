@@ -1,7 +1,5 @@
 """All that is kept of each fit of a batch."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What `solve_many` returns."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterator

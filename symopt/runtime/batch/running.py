@@ -1,7 +1,5 @@
 """Solving a batch on threads. Each converts, checks and solves a chunk at a time, mostly without the GIL."""
 
-from __future__ import annotations
-
 import math
 import sys
 import threading

@@ -1,7 +1,5 @@
 """`solve_many`, from the user's inputs to the result."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING

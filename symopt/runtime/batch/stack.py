@@ -1,7 +1,5 @@
 """An input with one value for each fit, left as the user gave it until a chunk of it is needed."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

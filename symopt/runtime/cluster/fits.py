@@ -1,7 +1,5 @@
 """`solve_many` as one task for each chunk of the batch."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable, Iterator

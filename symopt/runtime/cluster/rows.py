@@ -1,7 +1,5 @@
 """`solve` on data in chunks of rows: workers sum each pass, and the solver's steps run on the client."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial

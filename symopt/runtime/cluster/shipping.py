@@ -1,7 +1,5 @@
 """Getting a solver and pieces of arrays to the workers."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Sequence
 from functools import lru_cache
