@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, NAN
 
-# The one interface between a model's kernels and the solver core. `symopt.runtime.signature.PASSES`
+# The one interface between a model's kernels and the solver core. `symopt.runtime.abi.PASSES`
 # says what each kernel computes.
 
 cdef struct Product:
@@ -45,6 +45,11 @@ cdef struct Call:
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    # To whole cache lines, which are whole vectors too.
+    return (count + 7) & ~7
 
 
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.
@@ -120,6 +125,48 @@ cdef extern from * nogil:
 
 cdef extern from * nogil:
     """
+    VEC_INLINE vec_double vec_read_some(const double* source, Py_ssize_t count) {
+    #if LANES == 8
+        return __builtin_ia32_loadupd512_mask((void*)source, vec_of(*source), (1 << count) - 1);
+    #elif LANES == 4
+        vec_mask live = vec_less(vec_lane_numbers(), (double)count);
+        return vec_select(live, __builtin_ia32_maskloadpd256((void*)source, live), vec_of(*source));
+    #else
+        return vec_of(*source);
+    #endif
+    }
+    #define vec_usually(x) __builtin_expect(x, 1)
+    """
+    vec read_some "vec_read_some"(const double* source, Py_ssize_t count)
+    bint usually "vec_usually"(bint condition)
+
+
+cdef inline vec read(const double* source, Py_ssize_t step, Py_ssize_t count) noexcept nogil:
+    cdef double values[LANES]
+    cdef int l
+    if usually(step == 1):
+        if usually(count >= LANES):
+            return load(source)
+        return read_some(source, count)
+    if step == 0:
+        return splat(source[0])
+    for l in range(LANES):
+        values[l] = source[l*step if l < count else 0]
+    return load(values)
+
+
+cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
+    # Enough rows for matrix products to run at full speed, within 8 MB.
+    return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
+
+
+cdef extern from *:
+    const double LN2_HIGH "0x1.62e42feep-1"     # Short, so that a whole multiple is exact
+    const double LN2_LOW "0x1.a39ef35793c76p-33"
+
+
+cdef extern from * nogil:
+    """
     typedef unsigned long long vec_unsigned __attribute__((vector_size(8 * LANES)));
     #define vec_shift_left(m, n) ((vec_mask)((vec_unsigned)(m) << (n)))
     #define vec_shift_right(m, n) ((vec_mask)((vec_unsigned)(m) >> (n)))
@@ -133,11 +180,6 @@ cdef extern from * nogil:
     const double POSITIVE_INFINITY "__builtin_inf()"
     const double NOT_A_NUMBER "((double)NAN)"
     const double ROUNDER "0x1.8p52"     # Adding it rounds to a whole number, which the low bits then hold
-
-
-cdef extern from *:
-    const double LN2_HIGH "0x1.62e42feep-1"     # Short, so that a whole multiple is exact
-    const double LN2_LOW "0x1.a39ef35793c76p-33"
 
 
 cdef inline vec reduced_expm1(vec x, vec tail, vec* half_scale) noexcept nogil:
@@ -226,48 +268,6 @@ cdef inline vec v_exp(vec x) noexcept nogil:
         0.5 + 0.16666666665296223*r
         + r2*(0.04166666666495362 + 0.008333449934107185*r + r2*0.0013889034639665864))
     return scaled(keep(~less(x, -708.0), power + power*e), n)
-
-
-cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
-    # To whole cache lines, which are whole vectors too.
-    return (count + 7) & ~7
-
-
-cdef extern from * nogil:
-    """
-    VEC_INLINE vec_double vec_read_some(const double* source, Py_ssize_t count) {
-    #if LANES == 8
-        return __builtin_ia32_loadupd512_mask((void*)source, vec_of(*source), (1 << count) - 1);
-    #elif LANES == 4
-        vec_mask live = vec_less(vec_lane_numbers(), (double)count);
-        return vec_select(live, __builtin_ia32_maskloadpd256((void*)source, live), vec_of(*source));
-    #else
-        return vec_of(*source);
-    #endif
-    }
-    #define vec_usually(x) __builtin_expect(x, 1)
-    """
-    vec read_some "vec_read_some"(const double* source, Py_ssize_t count)
-    bint usually "vec_usually"(bint condition)
-
-
-cdef inline vec read(const double* source, Py_ssize_t step, Py_ssize_t count) noexcept nogil:
-    cdef double values[LANES]
-    cdef int l
-    if usually(step == 1):
-        if usually(count >= LANES):
-            return load(source)
-        return read_some(source, count)
-    if step == 0:
-        return splat(source[0])
-    for l in range(LANES):
-        values[l] = source[l*step if l < count else 0]
-    return load(values)
-
-
-cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
-    # Enough rows for matrix products to run at full speed, within 8 MB.
-    return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
 
 
 cdef Py_ssize_t natural_of_term0(const Call* call) noexcept nogil:

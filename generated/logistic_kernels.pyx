@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, NAN
 
-# The one interface between a model's kernels and the solver core. `symopt.runtime.signature.PASSES`
+# The one interface between a model's kernels and the solver core. `symopt.runtime.abi.PASSES`
 # says what each kernel computes.
 
 cdef struct Product:
@@ -45,6 +45,11 @@ cdef struct Call:
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    # To whole cache lines, which are whole vectors too.
+    return (count + 7) & ~7
 
 
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.
@@ -118,36 +123,10 @@ cdef extern from * nogil:
     vec keep "vec_keep"(mask m, vec a)      # a where m holds, else 0
 
 
-cdef extern from * nogil:
-    """
-    typedef unsigned long long vec_unsigned __attribute__((vector_size(8 * LANES)));
-    #define vec_shift_left(m, n) ((vec_mask)((vec_unsigned)(m) << (n)))
-    #define vec_shift_right(m, n) ((vec_mask)((vec_unsigned)(m) >> (n)))
-    #define vec_rarely(m) __builtin_expect(vec_any(m), 0)
-    """
-    mask bits_of "(vec_mask)"(vec x)
-    vec from_bits "(vec_double)"(mask m)
-    mask shift_left "vec_shift_left"(mask m, int n)
-    mask shift_right "vec_shift_right"(mask m, int n)
-    bint any_rare_lane "vec_rarely"(mask m)
-    const double POSITIVE_INFINITY "__builtin_inf()"
-    const double NOT_A_NUMBER "((double)NAN)"
-    const double ROUNDER "0x1.8p52"     # Adding it rounds to a whole number, which the low bits then hold
-
-
-cdef inline vec v_abs(vec x) noexcept nogil:
-    return from_bits(bits_of(x) & 0x7fffffffffffffffLL)
-
-
 cdef inline void clear(double* target, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t k
     for k in range(count):
         target[k] = 0
-
-
-cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
-    # To whole cache lines, which are whole vectors too.
-    return (count + 7) & ~7
 
 
 cdef extern from * nogil:
@@ -185,6 +164,27 @@ cdef inline vec read(const double* source, Py_ssize_t step, Py_ssize_t count) no
 cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
     # Enough rows for matrix products to run at full speed, within 8 MB.
     return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
+
+
+cdef extern from * nogil:
+    """
+    typedef unsigned long long vec_unsigned __attribute__((vector_size(8 * LANES)));
+    #define vec_shift_left(m, n) ((vec_mask)((vec_unsigned)(m) << (n)))
+    #define vec_shift_right(m, n) ((vec_mask)((vec_unsigned)(m) >> (n)))
+    #define vec_rarely(m) __builtin_expect(vec_any(m), 0)
+    """
+    mask bits_of "(vec_mask)"(vec x)
+    vec from_bits "(vec_double)"(mask m)
+    mask shift_left "vec_shift_left"(mask m, int n)
+    mask shift_right "vec_shift_right"(mask m, int n)
+    bint any_rare_lane "vec_rarely"(mask m)
+    const double POSITIVE_INFINITY "__builtin_inf()"
+    const double NOT_A_NUMBER "((double)NAN)"
+    const double ROUNDER "0x1.8p52"     # Adding it rounds to a whole number, which the low bits then hold
+
+
+cdef inline vec v_abs(vec x) noexcept nogil:
+    return from_bits(bits_of(x) & 0x7fffffffffffffffLL)
 
 
 cdef extern from *:

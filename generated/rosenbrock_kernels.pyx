@@ -3,7 +3,7 @@
 
 from libc.math cimport INFINITY, NAN
 
-# The one interface between a model's kernels and the solver core. `symopt.runtime.signature.PASSES`
+# The one interface between a model's kernels and the solver core. `symopt.runtime.abi.PASSES`
 # says what each kernel computes.
 
 cdef struct Product:
@@ -45,6 +45,11 @@ cdef struct Call:
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
+
+
+cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
+    # To whole cache lines, which are whole vectors too.
+    return (count + 7) & ~7
 
 
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.
@@ -118,6 +123,11 @@ cdef extern from * nogil:
     vec keep "vec_keep"(mask m, vec a)      # a where m holds, else 0
 
 
+cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
+    # Enough rows for matrix products to run at full speed, within 8 MB.
+    return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
+
+
 cdef extern from * nogil:
     """
     typedef unsigned long long vec_unsigned __attribute__((vector_size(8 * LANES)));
@@ -137,16 +147,6 @@ cdef extern from * nogil:
 
 cdef inline vec v_abs(vec x) noexcept nogil:
     return from_bits(bits_of(x) & 0x7fffffffffffffffLL)
-
-
-cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
-    # To whole cache lines, which are whole vectors too.
-    return (count + 7) & ~7
-
-
-cdef inline Py_ssize_t rows_in_tile(Py_ssize_t doubles_per_row) noexcept nogil:
-    # Enough rows for matrix products to run at full speed, within 8 MB.
-    return max(8, min(128, (1 << 20)//(doubles_per_row + 1) & ~7))
 
 
 cdef Py_ssize_t hessian_of_term0(const Call* call) noexcept nogil:

@@ -1,35 +1,23 @@
 """Compiled, vectorised optimisers generated from SymPy formulas."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
 from . import methods
+from .api.problems import Objective, Prediction, Problem, Residuals
 from .errors import BuildError, ConvergenceError, ConvergenceWarning, DataError, ModelError, SymoptError
-from .functions import dot, erfcx, sigmoid, softmax, softplus, voigt
-from .intermediates import let
-from .losses import Bernoulli, Binomial, Categorical, Gamma, Gaussian, Loss, Poisson
-from .problems import Objective, Prediction, Problem, Residuals
-from .robust import Cauchy, Huber, SoftL1
-
-if TYPE_CHECKING:
-    from .invariance import Verdict, check_invariance, invariance_table
-    from .runtime.observer import State
-    from .runtime.result import Result
-    from .solver import Solver
-    from .tracing.curve_fit import curve_fit
-
-__version__ = "0.1.0"
-
-# Imported on first use, so that importing symopt stays light.
-_LAZY = {
-    "Result": ".runtime.result",
-    "Solver": ".solver",
-    "State": ".runtime.observer",
-    "Verdict": ".invariance",
-    "check_invariance": ".invariance",
-    "invariance_table": ".invariance",
-    "curve_fit": ".tracing.curve_fit",
-}
+from .expressions.functions import dot, erfcx, sigmoid, softmax, softplus, voigt
+from .expressions.intermediates import let
+from .modelling.losses.binomial import Bernoulli, Binomial
+from .modelling.losses.categorical import Categorical
+from .modelling.losses.custom import Loss
+from .modelling.losses.gamma import Gamma
+from .modelling.losses.gaussian import Gaussian
+from .modelling.losses.poisson import Poisson
+from .modelling.losses.robust import Cauchy, Huber, SoftL1
+from .version import __version__ as __version__
+lazy from .api.result import Result
+lazy from .api.solver import Solver
+lazy from .invariance import Verdict, check_invariance, invariance_table
+lazy from .runtime.results.state import State
+lazy from .scipy_compat.curve_fit import curve_fit
 
 __all__ = [
     "Bernoulli",
@@ -68,13 +56,3 @@ __all__ = [
     "softplus",
     "voigt",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, getattr(import_module(_LAZY[name], __name__), name))
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})

@@ -6,11 +6,11 @@ import shlex
 import subprocess
 import sys
 
-from . import __version__
-from .codegen import cache
-from .codegen.toolchain import Compiler, find_compiler
+from .build import cache
+from .build.toolchain import Compiler, find_compiler
 from .errors import BuildError
-from .runtime.host import default_threads
+from .runtime.machine import default_threads
+from .version import __version__
 
 VECTOR_MACROS = {
     "__AVX512F__": "AVX-512, 8 doubles",

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from symopt.runtime.gate import check_inputs
+from symopt.runtime.inputs.validation import check_inputs
 
 POINTERS = (
     "x offset extent column stride start stop f g m slot width v out row_step column_step work work_size"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ..graph.nodes import Node
 from ..graph.schedule import resolved
 from ..graph.sinks import Body, Sink
-from .expressions import ATOM, Expressions
+from .printing import ATOM, Expressions
 from .scope import Scope, indented, plus, times
 
 

@@ -1,44 +1,29 @@
-"""The solver core: the compiled module that holds every method and driver, and no model."""
+"""The solver core: the compiled module that holds every batch method and driver, and no model."""
 
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
 from types import ModuleType
 
-from ..runtime.signature import PASSES
-from ..runtime.status import STATUSES
-from . import cache as module_cache
-from .rendering import render, template_folder
+from ..build import cache as module_cache
+from ..methods import METHODS
+from ..methods.batch import BatchMethod
+from ..runtime import abi
+from ..runtime.compiled.plan import LINEAR_SOLVERS
+from .rendering import render
 
-MACHINERY = (
-    "support/platform.pxi",
-    "support/linear_algebra.pxi",
-    "support/evaluator.pxi",
-    "support/system.pxi",
-    "support/small_system.pxi",
-    "support/conjugate_gradient.pxi",
-    "drivers/state.pxi",
-    "drivers/line_search.pxi",
-    "drivers/trust_region.pxi",
-    "drivers/probes.pxi",
-    "drivers/certificate.pxi",
-    "drivers/kinks.pxi",
-    "drivers/solve.pxi",
-)
-INTERFACE = ("support/passes.pxi", "support/workspace.pxi", "support/shortcut.pxi", "drivers/many.pxi")
+SHARED = ["abi/tables", "platform/memory", "platform/clock", "linear/vectors", "space/bounds"]
+"""The templates that the stochastic methods use too."""
 
 
-def source(methods: Iterable[str] | None = None, *, alone: bool = True) -> str:
+def source(templates: Iterable[str] | None = None, *, alone: bool = True) -> str:
     """The core's Cython, with these methods' templates or with all. Unless `alone`, it follows kernels."""
-    if methods is None:
-        methods = sorted(path.stem for path in (template_folder() / "methods").glob("*.pxi"))
+    methods = {method.template: method for method in METHODS if issubclass(method, BatchMethod)}
     return render(
         "core.pyx.j2",
-        passes=tuple(PASSES),
-        statuses=STATUSES,
-        machinery=MACHINERY,
-        methods=tuple(methods),
-        interface=INTERFACE,
+        abi=abi,
+        shared=SHARED,
+        linear_solvers=LINEAR_SOLVERS,
+        methods={name: methods[name] for name in templates or sorted(methods)},
         small_sizes=range(1, 9),
         alone=alone,
     )
@@ -46,6 +31,4 @@ def source(methods: Iterable[str] | None = None, *, alone: bool = True) -> str:
 
 @cache
 def load() -> ModuleType:
-    parts = ("core.pyx.j2", "support/call.pxi", "methods", *MACHINERY, *INTERFACE)
-    generators = [Path(__file__), *(template_folder() / part for part in parts)]
-    return module_cache.load(repr(("core", tuple(PASSES), STATUSES)), source, generators, packages=())
+    return module_cache.load("core", source, packages=())

@@ -9,7 +9,7 @@ from ..graph.schedule import REDUCTIONS, Schedule, Stage, is_repeated, resolved
 from ..graph.sinks import Body, Sink
 from ..runtime.signature import Signature
 from .accumulation import Accumulation
-from .expressions import Expressions
+from .printing import Expressions
 from .scope import Scope, indented, plus, times
 
 

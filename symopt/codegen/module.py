@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from ..graph.schedule import schedule
 from ..graph.sinks import Plan
-from ..runtime.signature import PASSES, Signature
+from ..runtime.abi import PASSES
+from ..runtime.signature import Signature
 from . import vector_math
 from .accumulation import with_scales_apart
 from .kernels import Kernel, KernelWriter
-from .limits import MOST_IN_PASS, check_size
 from .rendering import render
 from .scope import Scope
+from .size_limits import MOST_IN_PASS, check_size
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,13 @@ def module_source(
     helpers: set[str] = set()
     passes = {
         name: [
-            plan and _pass(f"{name}_of_term{k}", PASSES[name], plan, has_rows[k], signature, helpers)
+            plan and _pass(f"{name}_of_term{k}", PASSES[name].purpose, plan, has_rows[k], signature, helpers)
             for k, plan in enumerate(by_term)
         ]
         for name, by_term in plans.items()
     }
-    support = vector_math.support(
-        helper.removeprefix("v_") for helper in helpers | {"padded", "rows_in_tile"}
-    )
-    return render("kernels/module.pyx.j2", passes=passes, support=support)
+    support = vector_math.support(helpers | {"rows_in_tile"})
+    return render("kernels.pyx.j2", passes=passes, support=support)
 
 
 def _pass(

@@ -2,12 +2,11 @@
 
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import jinja2
 
 from .. import templates
-
-if TYPE_CHECKING:
-    import jinja2
 
 
 def template_folder() -> Path:
@@ -16,15 +15,15 @@ def template_folder() -> Path:
 
 @cache
 def _environment() -> jinja2.Environment:
-    import jinja2
-
-    return jinja2.Environment(
+    environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(template_folder()),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    environment.filters["camel"] = lambda name: name.title().replace("_", "")
+    return environment
 
 
 def render(template: str, **context: Any) -> str:

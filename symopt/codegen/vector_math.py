@@ -1,70 +1,63 @@
-"""Picking out the vector functions that a kernel module needs, so that no others are compiled.
+"""Picking out the SIMD routines that a module needs, so that no others are compiled.
 
-The files in templates/support/functions/ are split into blocks by two blank lines. A block is included
-if a name that it defines is asked for, or is used by another included block.
+Each is a `routine` block in templates/simd/routines/, which states the names that it defines and uses.
 """
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cache
+from typing import NamedTuple
 
+from ..graph.function_table import FUNCTIONS
 from .rendering import render, template_folder
 
-_FOLDER = "support/functions"
-_NOT_CODE = re.compile(r'""".*?"""|#[^\n]*|"[^"\n]*"', re.DOTALL)
-_DEFINITION = re.compile(r"^cdef (?:inline )?\w+ (\w+) ?[(:]|^from .* (\w+)$", re.MULTILINE)
-_DECLARATION = re.compile(r"^    (?:[\w*]+ )*(\w+) *(?:\(|=|$)", re.MULTILINE)
+_FOLDER = "simd/routines"
 
 
-@dataclass(frozen=True)
-class _Block:
+class Routine(NamedTuple):
     text: str
     uses: tuple[str, ...]
 
 
 def support(names: Iterable[str], besides: str = "") -> str:
-    """The Cython that defines `v_<name>` for each name ("dots" and "axpys" have no prefix).
+    """The Cython that defines each name, or else `v_<name>`, less what the text `besides` holds.
 
-    It belongs after support/vector.pxi. What the text `besides` already holds is left out.
+    It belongs after simd/vector.pxi.
     """
-    return "".join(f"{block.text}\n\n\n" for block in _needed(names) if block.text not in besides)
+    return "".join(f"{routine.text}\n\n" for routine in _needed(names) if routine.text not in besides)
 
 
 def needs_scipy(names: Iterable[str]) -> bool:
     """Whether a module with these functions imports SciPy."""
-    return any("cython_special" in block.uses for block in _needed(names))
+    return library()["cython_special"] in _needed(names)
 
 
-def _needed(names: Iterable[str]) -> list[_Block]:
-    """The blocks for these names, each after those that it uses."""
-    blocks = _blocks()
-    seen: set[_Block] = set()
-    ordered: list[_Block] = []
+def _needed(names: Iterable[str]) -> dict[Routine, None]:
+    """The routines for these names, each after those that it uses."""
+    routines, ordered = library(), dict[Routine, None]()
 
-    def include(block: _Block) -> None:
-        if block not in seen:
-            seen.add(block)
-            for name in block.uses:
-                if name in blocks:
-                    include(blocks[name])
-            ordered.append(block)
+    def include(routine: Routine) -> None:
+        if routine not in ordered:
+            for name in routine.uses:
+                include(routines[name])
+            ordered[routine] = None
 
     for name in sorted(names):
-        include(blocks.get(f"v_{name}") or blocks[name])
+        include(routines.get(f"v_{name}") or routines[name])
     return ordered
 
 
 @cache
-def _blocks() -> dict[str, _Block]:
-    """Every block, under each name that it defines."""
-    blocks = {}
-    for path in (template_folder() / _FOLDER).iterdir():
-        source = render(f"{_FOLDER}/{path.name}") if path.suffix == ".j2" else path.read_text("utf-8")
-        for text in source.split("\n\n\n"):
-            code = _NOT_CODE.sub("", text).strip()
-            block = _Block(text.strip(), tuple(re.findall(r"(?<![\w.])[A-Za-z_]\w*", code)))
-            pattern = _DECLARATION if code.startswith(("cdef extern", "cdef enum")) else _DEFINITION
-            for match in pattern.finditer(code):
-                blocks[match[match.lastindex or 0]] = block
-    return blocks
+def library() -> dict[str, Routine]:
+    """Every routine, under each name that it defines."""
+    routines: dict[str, Routine] = {}
+
+    def routine(names: str, uses: str = "", *, caller: Callable[[], str]) -> str:
+        routines.update(dict.fromkeys(names.split(), Routine(caller(), tuple(uses.split()))))
+        return ""
+
+    for path in (template_folder() / _FOLDER).glob("*.j2"):
+        render(f"{_FOLDER}/{path.name}", routine=routine)
+    for name, function in FUNCTIONS.items():
+        if f"v_{name}" not in routines:
+            render("simd/lane_by_lane.pxi.j2", routine=routine, name=name, function=function)
+    return routines

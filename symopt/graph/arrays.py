@@ -4,49 +4,25 @@ A matrix or a vector is one node along an axis of its size, in C order. A 1×1 m
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import Any
 
 import sympy as sp
 from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from ..errors import ModelError
-from ..functions import CrossEntropy, Dot, Entry, Softmax
+from ..expressions.functions import CrossEntropy, Dot, Entry, Softmax
 from . import powers
-from .nodes import Axis, CrossedAxes, Node, Source, reachable
-
-if TYPE_CHECKING:
-    from .lowering import Lowering
+from .context import Context, Loop
+from .nodes import Axis, CrossedAxes, Node, reachable
 
 KINDS = (Dot, Entry, CrossEntropy, MatrixElement, sp.Indexed, sp.Idx, sp.Sum, sp.Product, sp.Trace)
 _LONGEST_PRODUCT = 1000
 _MOST_WRITTEN_OUT = 100
 
 
-@dataclass(frozen=True)
-class Variables:
-    """Where a kernel finds each of a problem's symbols."""
-
-    sources: Mapping[Any, Source]
-    extents: Mapping[Any, int]
-    """Where each table's shape starts among the extents."""
-    complex_data: frozenset[Any]
-
-
-@dataclass(frozen=True)
-class Loop:
-    """A Sum that is being lowered, and the widest that its limits get."""
-
-    index: sp.Symbol
-    first: sp.Expr
-    last: sp.Expr
-    axis: Axis
-    is_ragged: bool
-
-
-def lower(scope: Lowering, expr: Any) -> Node:
+def lower(scope: Context, expr: Any) -> Node:
     graph = scope.graph
     if expr.is_Matrix:
         if _size(expr) > 1:
@@ -84,7 +60,7 @@ def _log_sum_exp(node: Node, axis: Axis) -> Node:
     return largest + graph.apply("log", graph.sum_along(axis, graph.apply("exp", node - largest)))
 
 
-def _indexed(scope: Lowering, expr: sp.Indexed) -> Node:
+def _indexed(scope: Context, expr: sp.Indexed) -> Node:
     graph = scope.graph
     flat, size = graph.zero, graph.one
     for k, index in enumerate(expr.indices, scope.variables.extents[expr.base]):
@@ -93,7 +69,7 @@ def _indexed(scope: Lowering, expr: sp.Indexed) -> Node:
     return _read(scope, expr.base, flat, size)
 
 
-def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
+def _sum(scope: Context, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
     """A loop. If its limits move with an outer index, it covers all they can reach and drops the excess."""
     if not limits:
         return scope.all([term])[0]
@@ -118,7 +94,7 @@ def _sum(scope: Lowering, term: sp.Expr, limits: tuple[Any, ...]) -> Node:
     return graph.sum_along(axis, body)
 
 
-def _extreme(scope: Lowering, end: sp.Expr, extreme: Any) -> sp.Expr:
+def _extreme(scope: Context, end: sp.Expr, extreme: Any) -> sp.Expr:
     """A limit's least or greatest value, if it is linear in the outer indices."""
     for loop in reversed(scope.loops):
         if end.has(loop.index) and not end.has(sp.Indexed) and end.diff(loop.index).is_number:
@@ -127,7 +103,7 @@ def _extreme(scope: Lowering, end: sp.Expr, extreme: Any) -> sp.Expr:
     return end
 
 
-def _limit(scope: Lowering, end: sp.Expr) -> Node:
+def _limit(scope: Context, end: sp.Expr) -> Node:
     sources = scope.variables.sources.items()
     shared = {s: source._replace(kind="shared") if source.kind == "rows" else source for s, source in sources}
     node = type(scope)(scope.graph, replace(scope.variables, sources=shared), scope.bound).exact(end)
@@ -139,14 +115,14 @@ def _limit(scope: Lowering, end: sp.Expr) -> Node:
     return node
 
 
-def _read(scope: Lowering, symbol: Any, index: Node, size: Node) -> Node:
+def _read(scope: Context, symbol: Any, index: Node, size: Node) -> Node:
     graph = scope.graph
     if index.axis is not None and any(loop.is_ragged for loop in scope.loops):
         index = graph.apply("min", size - 1, graph.apply("max", 0, index))  # The excess may be out of range.
     return graph.read(scope.variables.sources[symbol], index)
 
 
-def _product(scope: Lowering, expr: sp.Product) -> Node:
+def _product(scope: Context, expr: sp.Product) -> Node:
     *inner, (index, low, high) = expr.limits
     if not (low.is_Integer and high.is_Integer and 0 <= high - low < _LONGEST_PRODUCT):
         raise ModelError(
@@ -164,23 +140,23 @@ def _size(expr: Any) -> int:
     return int(expr.rows * expr.cols)
 
 
-def _along(scope: Lowering, expr: Any) -> Node:
+def _along(scope: Context, expr: Any) -> Node:
     node = _matrix(scope, expr)
     return node if _size(expr) == 1 else scope.graph.spread(scope.graph.axis(_size(expr)), node)
 
 
-def _position(scope: Lowering, expr: Any) -> Node:
+def _position(scope: Context, expr: Any) -> Node:
     return scope.graph.zero if _size(expr) == 1 else scope.graph.position(scope.graph.axis(_size(expr)))
 
 
-def _summed(scope: Lowering, node: Node, size: int) -> Node:
+def _summed(scope: Context, node: Node, size: int) -> Node:
     if size == 1:
         return node
     axis = scope.graph.axis(size)
     return scope.graph.sum_along(axis, scope.graph.spread(axis, node))
 
 
-def _dot(scope: Lowering, left: Any, right: Any) -> Node:
+def _dot(scope: Context, left: Any, right: Any) -> Node:
     for explicit, other in ((left, right), (right, left)):
         if isinstance(explicit, sp.MatrixBase) and isinstance(other, sp.MatrixSymbol):
             entries = enumerate(map(scope, explicit))
@@ -188,7 +164,7 @@ def _dot(scope: Lowering, left: Any, right: Any) -> Node:
     return _summed(scope, _matrix(scope, left) * _matrix(scope, right), _size(left))
 
 
-def _element(scope: Lowering, expr: Any, index: Node) -> Node:
+def _element(scope: Context, expr: Any, index: Node) -> Node:
     graph = scope.graph
     if index.rank == 0 and not 0 <= index.value < _size(expr):
         raise ModelError(f"An index of {expr} is out of range. Indices run from 0, and none is negative.")
@@ -198,13 +174,13 @@ def _element(scope: Lowering, expr: Any, index: Node) -> Node:
     return _summed(scope, graph.select(chosen, _matrix(scope, expr), 0), _size(expr))
 
 
-def _matrix(scope: Lowering, expr: Any) -> Node:
+def _matrix(scope: Context, expr: Any) -> Node:
     if expr not in scope.matrices:
         scope.matrices[expr] = _lower_matrix(scope, expr)
     return scope.matrices[expr]
 
 
-def _lower_matrix(scope: Lowering, expr: Any) -> Node:
+def _lower_matrix(scope: Context, expr: Any) -> Node:
     graph = scope.graph
     if isinstance(expr, sp.MatrixSymbol):
         return graph.read(scope.variables.sources[expr], _position(scope, expr))
@@ -248,13 +224,13 @@ def _lower_matrix(scope: Lowering, expr: Any) -> Node:
     )
 
 
-def _apply_all(scope: Lowering, matrices: list[Any], vector: Node) -> Node:
+def _apply_all(scope: Context, matrices: list[Any], vector: Node) -> Node:
     for matrix in reversed(matrices):
         vector = _apply(scope, matrix, vector)
     return vector
 
 
-def _apply(scope: Lowering, matrix: Any, vector: Node) -> Node:
+def _apply(scope: Context, matrix: Any, vector: Node) -> Node:
     """A matrix expression times a column."""
     graph = scope.graph
     if isinstance(matrix, sp.Identity):

@@ -1,13 +1,12 @@
 """The chain rule over the graph, forward and in reverse."""
 
-import math
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from . import powers
 from .finiteness import Finiteness
-from .functions import slope_rule
+from .function_table import slope_rule
 from .lowering import formula
 from .nodes import Graph, Node, Source, reachable
+from .primitives import OPERATIONS
 
 READS = ("read", "slice")
 
@@ -95,47 +94,16 @@ class Derivatives:
         return self.times(change, self._partials[node, k])
 
     def _partial(self, node: Node, k: int) -> Node:
-        graph, op, args = self.graph, node.op, node.args
+        op, args = node.op, node.args
         if op == "defined":
             op, args, k = node.value, args[1:], k - 1
-        if op in ("add", "slot", "spread"):
-            return graph.one
-        if op in ("multiply", "gated", "both_gated", "times_log"):
-            return 2 * args[0] if args[0] is args[1] else args[1 - k]
-        if op == "reciprocal":
-            return -(node * node)
-        if op == "divide":
-            return (-node if k else graph.one) / args[1]
-        if op in ("max", "min"):  # At a tie each side gets half, as in SymPy.
-            wins = graph.apply("less", *((args[1 - k], args[k]) if op == "max" else (args[k], args[1 - k])))
-            return graph.select(wins, 1, graph.select(graph.apply("equal", *args), 0.5, 0))
-        if op == "hypot":
-            return self.times(args[k], graph.reciprocal(node))
-        if op == "sqrt":
-            return _level_at_a_kink(args[0], 0.5 * graph.reciprocal(node))
-        if op == "pow" and k == 0:
-            return _level_at_a_kink(args[0], self.times(args[1], powers.power(graph, args[0], args[1] - 1)))
-        if op == "pow":
-            # In its exponent, a negative number's power has no derivative.
-            logarithm = powers.log_magnitude(graph, args[0])
-            return self.times(node, graph.select(graph.apply("less", args[0], 0), math.nan, logarithm))
-        return formula(graph, slope_rule(op, len(args), k), args)
-
-
-def _level_at_a_kink(base: Node, slope: Node) -> Node:
-    """A power's slope, but zero in a row that happens to sit just where it is infinite, as √(x − c) at x = c.
-
-    A base that is zero for want of a parameter keeps its infinite slope, which says that it is no minimum.
-    """
-    graph, core = base.graph, base.graph.split(base)[1]
-    if not core.row or core.op not in ("add", "max", "abs", "select"):
-        return slope
-    infinite = graph.apply("equal", graph.apply("abs", slope), math.inf)
-    return graph.select(graph.apply("and", graph.apply("equal", base, 0), infinite), 0, slope)
+        if rule := OPERATIONS[op].partial:
+            return rule(node, args, k, self.times)
+        return formula(self.graph, slope_rule(op, len(args), k), args)
 
 
 def _active_operands(node: Node) -> list[tuple[int, Node]]:
-    is_square = node.op in ("multiply", "gated", "both_gated", "times_log") and node.args[0] is node.args[1]
+    is_square = node.operation.is_product and node.args[0] is node.args[1]
     skipped = 1 if node.op == "defined" or is_square else 0
     return [(k, arg) for k, arg in enumerate(node.args) if arg.active and k >= skipped]
 

@@ -3,15 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from .functions import FUNCTIONS
-from .nodes import CONDITIONS, Graph, Node, reachable
-
-_ARITHMETIC = frozenset({"add", "multiply", "slot", "frozen", "spread", "sum", "matvec", "outer"})
-_PASS_ON_INFINITY = _ARITHMETIC | {"abs", "sqrt", "log", "log1p", "sin", "cos", "sinh", "cosh", "hypot"}
-_GATES = frozenset({"select", "gated", "both_gated", "times_log"})
-_KEEP_FINITE = _ARITHMETIC | _GATES | {"largest"}
-_KEEP_FINITE |= {name for name, function in FUNCTIONS.items() if function.is_total}
-_ALWAYS_FINITE = CONDITIONS | {"read", "slice", "position", "extent"}
+from .nodes import Graph, Node, reachable
+from .primitives import OPERATIONS
 
 
 class Finiteness:
@@ -20,8 +13,8 @@ class Finiteness:
     def __init__(self, graph: Graph, finite: Sequence[Node]) -> None:
         self._graph, self._flags = graph, list[bool]()
         # If any of these were not finite, neither would the given nodes be.
-        self._vital = set(reachable(finite, lambda node: node.args if node.op in _PASS_ON_INFINITY else ()))
-        self._unconditional = set(reachable(finite, lambda node: () if node.op in _GATES else node.args))
+        self._vital = set(reachable(finite, lambda node: node.args if node.operation.passes_infinity else ()))
+        self._unconditional = set(reachable(finite, lambda node: () if node.operation.is_gate else node.args))
         self._nonzero = {node.args[0] for node in self._vital if node.op == "log"}
 
     def __call__(self, node: Node) -> bool:
@@ -32,7 +25,7 @@ class Finiteness:
     def _judge(self, node: Node) -> bool:
         if node.op == "constant":
             return math.isfinite(node.value)
-        if node in self._vital or node.op in _ALWAYS_FINITE:
+        if node in self._vital or node.operation.is_always_finite:
             return True
         if node.op == "reciprocal":
             # A width or a time constant of exactly zero is outside the model, unless a branch allows it.
@@ -40,4 +33,4 @@ class Finiteness:
             is_parameter = divisor.op in ("read", "slice") and divisor.active
             return divisor in self._nonzero or (is_parameter and node in self._unconditional)
         op, args = (node.value, node.args[1:]) if node.op == "defined" else (node.op, node.args)
-        return op in _KEEP_FINITE and all(self._flags[arg.number] for arg in args)
+        return OPERATIONS[op].is_total and all(self._flags[arg.number] for arg in args)

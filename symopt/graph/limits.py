@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy as sp
 
-from .functions import arguments
-
-if TYPE_CHECKING:
-    from .lowering import Lowering
+from .context import Context
+from .function_table import arguments
 
 NEAR_ZERO = 1 / 32
 _TERMS = 10
@@ -77,7 +75,7 @@ def _series(shape: sp.Expr) -> tuple[int, sp.Expr]:
     return order + 1 - _TERMS, polynomial
 
 
-def is_gate(lower: Lowering, factor: Any, factors: tuple[Any, ...]) -> bool:
+def is_gate(lower: Context, factor: Any, factors: tuple[Any, ...]) -> bool:
     """Whether the product is zero where this factor is, whatever the others are there."""
     if isinstance(factor, sp.Piecewise):
         return any(value == 0 for value, _ in factor.args)

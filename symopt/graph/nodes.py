@@ -1,16 +1,40 @@
 """Shared nodes. Equal operations on equal operands are one node, and trivial ones are folded away."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, NamedTuple
 
-CONDITIONS = frozenset({"less", "less_equal", "equal", "not_equal", "and", "or", "not"})
-STEPS = CONDITIONS | {"floor", "ceil", "sign", "frozen", "largest"}
-"""Operations whose derivative is zero, or is taken to be."""
-ALIASES = frozenset({"slot", "frozen", "defined"})
-"""Operations that equal their first operand, and only steer differentiation."""
+type Times = Callable[[Node, Node], Node]
+"""The product in which zero wins over ∞ and NaN."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Operation:
+    """All that the graph and the printer know of one kind of node."""
+
+    partial: Callable[[Node, tuple[Node, ...], int, Times], Node] | None = None
+    """A node's derivative in the k-th of its operands. None for those that move values between loops."""
+    is_flat: bool = False
+    """Whether its derivative is zero, or is taken to be."""
+    linear_in: int = 0
+    """How many of its operands may move together while it stays linear."""
+    is_total: bool = False
+    """Whether it is finite for all finite operands."""
+    is_always_finite: bool = False
+    passes_infinity: bool = False
+    """Whether it is finite only if its operands are."""
+    is_gate: bool = False
+    """Whether it can hide an operand that is not finite."""
+    is_product: bool = False
+    is_condition: bool = False
+    is_alias: bool = False
+    """Whether it equals its first operand, and only steers differentiation."""
+    cost: int = 8
+    """Roughly, in additions."""
+    simd: str | None = None
+    """Its Cython, with {} for each operand. By default it calls the routine v_<name> of templates/simd/."""
 
 
 class Source(NamedTuple):
@@ -40,10 +64,11 @@ class CrossedAxes(Exception):
 class Node:
     """One number for each row, if `row`, and for each position along `axis`, if there is one."""
 
-    __slots__ = ("active", "args", "axis", "graph", "number", "op", "row", "value")
+    __slots__ = ("active", "args", "axis", "graph", "number", "op", "operation", "row", "value")
     graph: Graph
     number: int
     op: str
+    operation: Operation
     args: tuple[Node, ...]
     value: Any
     row: bool
@@ -86,7 +111,8 @@ Operand = Node | float
 
 
 class Graph:
-    def __init__(self) -> None:
+    def __init__(self, operations: Mapping[str, Operation]) -> None:
+        self._operations = operations
         self.nodes: list[Node] = []
         self._known: dict[Any, Node] = {}
         self._axes: dict[Any, Axis] = {}
@@ -99,9 +125,10 @@ class Graph:
         if key not in self._known:
             node = Node()
             node.graph, node.number, node.op, node.args, node.value = self, len(self.nodes), op, args, value
+            node.operation = operation = self._operations[op]
             node.row = overrides.get("row", any(arg.row for arg in args))
             node.axis = overrides["axis"] if "axis" in overrides else innermost(arg.axis for arg in args)
-            node.active = overrides.get("active", op not in STEPS and any(arg.active for arg in args))
+            node.active = overrides.get("active", not operation.is_flat and any(arg.active for arg in args))
             self._known[key] = node
             self.nodes.append(node)
         return self._known[key]

@@ -2,7 +2,7 @@
 
 import math
 
-from .nodes import Graph, Node
+from .nodes import Graph, Node, Times
 
 _LARGEST_UNROLLED_POWER = 64
 
@@ -37,3 +37,23 @@ def signed_log_power(graph: Graph, base: Node, exponent: Node) -> tuple[Node, No
     odd = graph.select(graph.apply("equal", parity, 1), -1, math.nan)
     of_negative = graph.select(graph.apply("equal", parity, 0), 1, odd)
     return graph.select(graph.apply("less", base, 0), of_negative, 1), logarithm
+
+
+def partial(node: Node, args: tuple[Node, ...], k: int, times: Times) -> Node:
+    graph, (base, exponent) = node.graph, args
+    if k == 0:
+        return level_at_a_kink(base, times(exponent, power(graph, base, exponent - 1)))
+    logarithm = log_magnitude(graph, base)  # In its exponent, a negative number's power has no derivative.
+    return times(node, graph.select(graph.apply("less", base, 0), math.nan, logarithm))
+
+
+def level_at_a_kink(base: Node, slope: Node) -> Node:
+    """A power's slope, but zero in a row that happens to sit just where it is infinite, as √(x − c) at x = c.
+
+    A base that is zero for want of a parameter keeps its infinite slope, which says that it is no minimum.
+    """
+    graph, core = base.graph, base.graph.split(base)[1]
+    if not core.row or core.op not in ("add", "max", "abs", "select"):
+        return slope
+    infinite = graph.apply("equal", graph.apply("abs", slope), math.inf)
+    return graph.select(graph.apply("and", graph.apply("equal", base, 0), infinite), 0, slope)

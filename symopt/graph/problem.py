@@ -4,24 +4,24 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ..describe import data_symbols
 from ..errors import ModelError
+from ..expressions.symbols import variables_in
+from ..methods import Metric
+from ..modelling.explicit import write_out
+from ..modelling.formulation import Formulation, Term
 from ..runtime.signature import Signature
-from ..symbols import variables_in
 from . import structure
-from .arrays import Variables
+from .context import Variables
+from .describe import data_symbols
 from .lowering import Lowering
 from .matrices import MetricParts
 from .nodes import Axis, CrossedAxes, Graph, Node, Source, reachable
 from .passes import Planner, whitened_lines
+from .primitives import OPERATIONS
 from .sinks import Plan
 from .terms import LoweredTerm
-
-if TYPE_CHECKING:
-    from ..methods import Metric
-    from ..problems import Problem, Term
 
 
 class Triangle(NamedTuple):
@@ -33,7 +33,7 @@ class Triangle(NamedTuple):
 
 
 def triangle_of(metric: Metric, term: Term) -> Triangle:
-    matrix, explicit = metric.of(term), term.explicit()
+    matrix, explicit = metric.of(term), write_out(term)
     entries = {(i, j): explicit.restore(entry) for (i, j), entry in matrix.todok().items() if i >= j}
     if foreign := variables_in(entries.values()) - term.variables - set(term.params):
         names = ", ".join(sorted(symbol.name for symbol in foreign))
@@ -44,11 +44,13 @@ def triangle_of(metric: Metric, term: Term) -> Triangle:
 class LoweredProblem:
     """Deriving adds to the graphs, so each use takes a new one: the code then never depends on history."""
 
-    def __init__(self, problem: Problem, signature: Signature, custom: Sequence[Triangle] = ()) -> None:
+    def __init__(self, problem: Formulation, signature: Signature, custom: Sequence[Triangle] = ()) -> None:
         self._signature, variables = signature, _variables(problem, signature)
         self.has_rows = [any(not signature.data[k].rank for k in term.columns) for term in signature.terms]
         with _in_the_users_terms():
-            self._terms = [LoweredTerm(term.row, Lowering(Graph(), variables)) for term in problem.terms]
+            self._terms = [
+                LoweredTerm(term.row, Lowering(Graph(OPERATIONS), variables)) for term in problem.terms
+            ]
             self._custom = [
                 Triangle(
                     term.lower.all(places), dict(zip(entries, term.lower.all(entries.values()), strict=True))
@@ -77,7 +79,7 @@ class LoweredProblem:
     def completed_signature(self) -> Signature:
         """The signature, with what only the graphs reveal."""
         signature, terms = self._signature, self._terms
-        predicts = any(term.predicts for term in signature.terms)
+        predicts = signature.predicts
         lines = {term: whitened_lines(term) if predicts else 0 for term in terms}
         whitens = all(lines.values())
         return replace(
@@ -106,7 +108,7 @@ class LoweredProblem:
         return [planner.plan(name) for planner in planners]
 
 
-def _variables(problem: Problem, signature: Signature) -> Variables:
+def _variables(problem: Formulation, signature: Signature) -> Variables:
     data = data_symbols(problem)
     described = dict(zip([*problem.params, *data], signature.params + signature.data, strict=True))
     sources = {param: Source("x", k) for k, param in enumerate(problem.params)}

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from .nodes import ALIASES, CONDITIONS, Axis, Node, reachable
+from .nodes import Axis, Node, reachable
 from .sinks import Sink
 
 REDUCTIONS = ("sum", "largest")
@@ -40,7 +40,7 @@ class Schedule:
 
 
 def resolved(node: Node) -> Node:
-    while node.op in ALIASES:
+    while node.operation.is_alias:
         node = node.args[0]
     return node
 
@@ -49,7 +49,7 @@ def is_repeated(node: Node) -> bool:
     """Whether it is cheaper to redo in each loop that needs it than to store."""
     if node.op in ("read", "slice"):
         return node.rank > 1 and resolved(node.args[0]).rank == 0
-    return node.op in CONDITIONS or node.op in ("constant", "position", "extent")
+    return node.operation.is_condition or node.op in ("constant", "position", "extent")
 
 
 def _inputs(nodes: Iterable[Node]) -> Iterator[Node]:

@@ -6,18 +6,16 @@ raised. That turns a logistic, a log of a sum of exponentials and exp·erfc into
 
 import math
 from functools import lru_cache, reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
-from ..functions import logit_of, sigmoid, softplus
-from ..intermediates import Let
+from ..expressions.functions import logit_of, sigmoid, softplus
+from ..expressions.intermediates import Let
 from . import limits, powers
-from .functions import REWRITES, erfcx_im, erfcx_re, sinc_derivative
+from .context import Context
+from .function_table import COMPOSITES, erfcx_im, erfcx_re, sinc_derivative
 from .nodes import Node
-
-if TYPE_CHECKING:
-    from .lowering import Lowering
 
 INTERNAL = (sinc_derivative, erfcx_re, erfcx_im)
 _DEPTH = 7
@@ -32,7 +30,7 @@ class Scaled(NamedTuple):
     exponent: Node
 
 
-def add(lower: Lowering, expr: sp.Add) -> Node:
+def add(lower: Context, expr: sp.Add) -> Node:
     if (found := _as_expm1(expr)) is not None:
         coefficient, z = map(lower, found)
         return coefficient * lower.graph.apply("expm1", z)
@@ -65,7 +63,7 @@ def without_cancellation(expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
     return None
 
 
-def multiply(lower: Lowering, expr: sp.Mul) -> Node:
+def multiply(lower: Context, expr: sp.Mul) -> Node:
     if (logit := logit_of(expr)) is not None:
         return lower(sigmoid(logit))
     graph, product = lower.graph, _product(lower, expr.args)
@@ -75,7 +73,7 @@ def multiply(lower: Lowering, expr: sp.Mul) -> Node:
     return graph.select(is_small, graph.product(map(lower, found[1])), product)
 
 
-def _product(lower: Lowering, factors: tuple[Any, ...]) -> Node:
+def _product(lower: Context, factors: tuple[Any, ...]) -> Node:
     graph = lower.graph
     growing = [factor for factor in factors if _is_extreme(factor) or _grows(factor, _DEPTH)]
     may_cancel = _may_cancel(growing)
@@ -92,13 +90,13 @@ def _product(lower: Lowering, factors: tuple[Any, ...]) -> Node:
     return graph.apply("times_log", others, logarithm) if logs and others.rank else others * logarithm
 
 
-def power(lower: Lowering, expr: sp.Pow) -> Node:
+def power(lower: Context, expr: sp.Pow) -> Node:
     if (logit := logit_of(expr)) is not None:
         return lower(sigmoid(logit))
     return powers.power(lower.graph, lower(expr.base), lower(expr.exp))
 
 
-def logarithm(lower: Lowering, argument: sp.Expr) -> Node:
+def logarithm(lower: Context, argument: sp.Expr) -> Node:
     graph, expr = lower.graph, _unlet(argument)
     closed = without_cancellation(expr)
     if (logit := logit_of(closed[1] if closed and closed[0] == 1 else expr)) is not None:
@@ -155,7 +153,7 @@ def _may_cancel(growing: list[sp.Expr]) -> bool:
     return len(growing) > 1 and (divides or len(growing) - len(plain_sums) > 1)
 
 
-def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Scaled:
+def _scaled(lower: Context, expr: Any, depth: int, of_log: bool = False) -> Scaled:
     graph, expr = lower.graph, _unlet(expr)
     if _is_extreme(expr):
         return Scaled(lower(sp.sign(expr)), lower(sp.log(abs(sp.Float(expr, 30)))))
@@ -169,7 +167,7 @@ def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Sca
     if (exponent := _exponent_of(expr)) is not None:
         return Scaled(graph.one, lower(exponent))
     if isinstance(expr, _GAMMAS):
-        return _scaled(lower, REWRITES[type(expr).__name__](*expr.args), depth + 1)
+        return _scaled(lower, COMPOSITES[type(expr).__name__].definition(*expr.args), depth + 1)
     if expr.is_Pow:
         base, power = _scaled(lower, expr.base, depth - 1), lower(expr.exp)
         return Scaled(powers.power(graph, base.mantissa, power), power * base.exponent)
@@ -181,7 +179,7 @@ def _scaled(lower: Lowering, expr: Any, depth: int, of_log: bool = False) -> Sca
     return _scaled_function(expr, lower(expr.args[0]))
 
 
-def _scaled_add(lower: Lowering, expr: sp.Add, depth: int) -> Scaled:
+def _scaled_add(lower: Context, expr: sp.Add, depth: int) -> Scaled:
     graph = lower.graph
     if (found := _as_expm1(expr)) is not None:
         # exp(z) − 1 keeps its digits near zero, and is exp(z)·(1 − exp(−z)) above.

@@ -8,10 +8,7 @@ from .matrices import MetricParts
 from .nodes import Node, reachable
 from .terms import LoweredTerm
 
-_COSTS = {"constant": 0, "slot": 0, "add": 1, "multiply": 1, "read": 1, "slice": 1, "matvec": 1}
-_FUNCTION_COST = 8
 _USUAL_LENGTH = 16
-_MOST_MOVING_OPERANDS = {"add": 2, "multiply": 1, "matvec": 1, "sum": 1, "spread": 1, "slot": 1}
 
 
 def variable_of(leaf: Node) -> int:
@@ -32,7 +29,7 @@ def cost(term: LoweredTerm, has_rows: bool) -> int:
             axis = node.args[0].axis if node.op == "matvec" else node.axis
             axes = axis.chain if axis else ()
             repeats = math.prod(axis.size.value if axis.size.rank == 0 else _USUAL_LENGTH for axis in axes)
-            total += _COSTS.get(node.op, _FUNCTION_COST) * repeats
+            total += node.operation.cost * repeats
     return int(total)
 
 
@@ -44,7 +41,7 @@ def linear(terms: Sequence[LoweredTerm], count: int) -> tuple[int, ...]:
         for node in reachable(term.slots):
             masks[node] = 1 << variable_of(node) if node.op in READS and node.active else 0
             for arg in node.args:
-                most = _MOST_MOVING_OPERANDS.get(node.op, 0)
+                most = node.operation.linear_in
                 if most < 2:
                     clashes.add((masks[arg], masks[node] if most else masks[arg]))
                 masks[node] |= masks[arg]

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import sympy as sp
 
-from ..metrics import Form, form_of
-from ..pieces import Piece, Row
+from ..modelling.metrics import Form, form_of
+from ..modelling.pieces import Piece, Row
 from .derivatives import Derivatives, leaves
 from .lowering import Lowering
 from .nodes import Axis, Node, innermost, reachable

@@ -3,24 +3,22 @@
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from ..errors import ModelError
-from ..formulas import formula_of, steps_of, text_of
-from ..intermediates import Let
-from ..runtime.arrays import listed
-from ..runtime.columns import take
+from ..expressions.intermediates import Let
+from ..expressions.symbols import variables_in
+from ..graph.numpy_lowering import formula_of, steps_of, text_of
+from ..modelling.symbolic import real_derivative
+from ..runtime.compiled.program import Program
 from ..runtime.formula import Formula
-from ..runtime.gate import Inputs
-from ..symbolic import real_derivative
-from ..symbols import variables_in
-from .evaluation import scope_at
-
-if TYPE_CHECKING:
-    from ..problems import Problem
+from ..runtime.inputs.columns import take
+from ..runtime.inputs.containers import listed
+from ..runtime.inputs.validation import Inputs
+from .propagation import scope_at
 
 _SUBJECTS = {
     "value": "The model",
@@ -30,16 +28,16 @@ _SUBJECTS = {
 }
 
 
-def explain_non_finite(problem: Problem, inputs: Inputs, x: np.ndarray) -> str:
+def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
     """A message that names the first row, and the subexpression, whose value or derivative is not finite."""
-    solver, data = problem.compile(), inputs.data
+    problem, data = program.problem, inputs.data
 
     def fails(name: str, rows: tuple[int, ...]) -> bool:
         part = replace(inputs, data=replace(data, rows=rows))
-        return not all(np.isfinite(v).all() for v in solver.evaluate(part, x, name) if v is not None)
+        return not all(np.isfinite(v).all() for v in program.sums(part, x, name) if v is not None)
 
     names = [name for name in _SUBJECTS if name in ("value", "gradient") or len(x) <= 1000]
-    name = next((name for name in names if solver.kernels.offers(name) and fails(name, data.rows)), None)
+    name = next((name for name in names if program.kernels.offers(name) and fails(name, data.rows)), None)
     if name is None:
         return "A derivative of the model is not finite at the start. Try another start."
 
@@ -49,7 +47,7 @@ def explain_non_finite(problem: Problem, inputs: Inputs, x: np.ndarray) -> str:
     # The kernels find the row: NumPy alone would blame rows, such as 0·log 0, that they get right.
     term = next(k for k, count in enumerate(data.rows) if fails(name, first_rows(k, count)))
     row = bisect_left(range(1, data.rows[term]), True, key=lambda count: fails(name, first_rows(term, count)))
-    scope = take(scope_at(solver.signature, inputs, x, term), slice(row, row + 1))
+    scope = take(scope_at(program.signature, inputs, x, term), slice(row, row + 1))
     where = f" in row {data.original_row(term, row)}" if data.rows[term] > 1 or data.reduced else ""
     where += f" of term {term}" if where and len(data.rows) > 1 else ""
     cause = "it overflows"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -10,26 +10,23 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1 import make_axes_locatable
 
 from ..errors import DataError, ModelError
-from ..formulas import text_of
-from ..losses import expressions_of
-from ..runtime.arrays import listed, name_of
-from ..runtime.uncertainty import is_cheap
-from ..symbols import variables_in
+from ..expressions.formulas import expressions_of
+from ..expressions.symbols import variables_in
+from ..graph.numpy_lowering import text_of
+from ..runtime.inputs.containers import listed, name_of
+from ..runtime.results.fit import Fit
 from .comparison import Comparison, compare
-from .evaluation import Evaluation
 from .observed import predicting_terms
 from .prediction import predicted_tables
-
-if TYPE_CHECKING:
-    from ..runtime.result import Result
+from .propagation import Propagation
 
 _CURVE_POINTS = 600
 _MOST_CURVES = 10
 _MANY_POINTS = 300
 
 
-def plot_fit(fit: Result, ax: Any, x: Any, level: float, term: int | None) -> Any:
-    panels = [_Panel(fit, k, x, level) for k in predicting_terms(fit._problem, term)]
+def plot_fit(fit: Fit, ax: Any, x: Any, level: float, term: int | None) -> Any:
+    panels = [_Panel(fit, k, x, level) for k in predicting_terms(fit.problem, term)]
     ax = plt.subplots(layout="tight")[1] if ax is None else ax
     below = make_axes_locatable(ax).append_axes("bottom", size="28%", pad=0.08, sharex=ax)
     below.axhline(0, color="0.4", linewidth=0.8)
@@ -54,14 +51,14 @@ def _literal(text: str) -> str:
 class _Panel:
     """One term against one of its columns."""
 
-    def __init__(self, fit: Result, term: int, x: Any, level: float) -> None:
+    def __init__(self, fit: Fit, term: int, x: Any, level: float) -> None:
         self.fit, self.level = fit, level
         self.comparison: Comparison = compare(fit, term)
         observed, data = self.comparison.observed, self.comparison.data
         self.names = [text_of(expr) for expr in expressions_of(observed.observation)]
-        if observed.family == "binomial" and observed.spread != 1:
+        if observed.distribution and observed.distribution.per_trial and observed.spread != 1:
             self.names = [f"{name}, as a proportion" for name in self.names]
-        variables = {variable.name: variable for variable in fit._source.signature.data}
+        variables = {variable.name: variable for variable in fit.signature.data}
         per_row = [
             name for name in data if data[name].ndim > (variables[name].rank or len(variables[name].shape))
         ]
@@ -72,7 +69,7 @@ class _Panel:
             raise DataError(
                 f"x must be a column of the data, one of {listed(choices, 12)}, not {name_of(x)}."
             )
-        indexing = fit._source.signature.terms[term].indexing
+        indexing = fit.signature.terms[term].indexing
         discrete = {name for item in indexing if hasattr(item, "index") for name in item.index.names}
         discrete |= {name for name in choices if variables[name].integer}
 
@@ -110,12 +107,12 @@ class _Panel:
             grid = np.union1d(quantiles, np.linspace(grid[0], grid[-1], _CURVE_POINTS))
         data = {**self.comparison.data, **{name: self.comparison.data[name][rows[0]] for name in self.inputs}}
         data[str(self.x)] = grid
-        evaluation = Evaluation(fit, observed.mean, data, with_errors=True)
-        interval = "confidence" if fit.converged and is_cheap(fit._source.signature, fit._layout) else None
+        propagation = Propagation(fit, observed.mean, data, with_errors=True)
+        interval = "confidence" if fit.has_cheap_errors else None
         try:
-            return grid, predicted_tables(fit, observed, evaluation, data, interval, self.level)
+            return grid, predicted_tables(fit, observed, propagation, data, interval, self.level)
         except ModelError:  # The problem has no error bars.
-            return grid, predicted_tables(fit, observed, evaluation, data, None, self.level)
+            return grid, predicted_tables(fit, observed, propagation, data, None, self.level)
 
     def entry_names(self) -> list[str]:
         entries = self.comparison.means.shape[1] // (1 + self.comparison.is_complex)
@@ -156,13 +153,13 @@ class _Panel:
                     ax.fill_between(grid, low, high, color=model, alpha=0.25, linewidth=0, label=covered)
 
 
-def plot_trace(fit: Result, ax: Any) -> Any:
-    if fit.trace is None:
+def plot_trace(fit: Fit, ax: Any) -> Any:
+    if fit.outcome.trace is None:
         raise DataError("This fit has no trace. Solve with trace=True.")
-    values = np.asarray(fit.trace.value)
+    values = np.asarray(fit.outcome.trace.value)
     excess = values - min(np.nanmin(values), fit.value)
     ax = plt.subplots(layout="tight")[1] if ax is None else ax
-    ax.plot(np.where(excess > 0, excess, np.nan), marker="o", markersize=3, label=fit.method)
+    ax.plot(np.where(excess > 0, excess, np.nan), marker="o", markersize=3, label=fit.outcome.method)
     if (excess > 0).any():
         ax.set_yscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))

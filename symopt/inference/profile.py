@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import ConvergenceError, DataError, ModelError
-from ..runtime.gate import Inputs
-from ..runtime.rereading import unchanged_inputs, value_at
-from ..runtime.uncertainty import require_likelihood
-
-if TYPE_CHECKING:
-    from ..runtime.result import Result
+from ..errors import ConvergenceError, ModelError
+from ..runtime.compiled.program import Program
+from ..runtime.engines.single import solve_one
+from ..runtime.inputs.validation import Inputs
+from ..runtime.results.base_result import BaseResult
+from ..runtime.results.fit import Fit
+from ..runtime.results.uncertainty import require_likelihood
 
 _TOLERANCE = 1e-5
 _MOST_REFITS = 300
@@ -24,19 +23,19 @@ _AT_REST = ("converged", "diverged", "no_effect")
 """A parameter that has run off leaves f at its limit, which is what the profile is there."""
 
 
-def profile_ends(fit: Result, wanted: list[int], quantile: float) -> np.ndarray:
+def profile_ends(fit: Fit, wanted: list[int], quantile: float, result_type: type[BaseResult]) -> np.ndarray:
     """The lower and the upper ends, for the wanted entries of x."""
-    signature, uncertainty = fit._source.signature, fit._uncertainty
+    signature, uncertainty = fit.signature, fit.uncertainty
     require_likelihood(signature)
-    if any(term.robust for term in signature.terms) or uncertainty.kind == "sandwich":
+    if signature.robust or uncertainty.kind == "sandwich":
         raise ModelError(
             'A profile needs a likelihood. With a robust loss or sandwich errors, use method="wald".'
         )
-    ends = np.full((2, fit._layout.size), np.nan)
+    ends = np.full((2, fit.layout.size), np.nan)
     if math.isnan(uncertainty.multiplier):
         return ends
-    inputs, x, errors = unchanged_inputs(fit._source, fit._outcome), fit.x, uncertainty.stderr()
-    solver, scale = fit._problem.compile(), uncertainty.inverse.scale
+    (program, inputs), x, errors = fit.outcome.reread(), fit.x, uncertainty.stderr()
+    program, scale = program.automatic(), uncertainty.inverse.scale
     for j in wanted:
         if errors[j] <= 4 * math.ulp(x[j]):  # Fixed, or an exact fit.
             ends[:, j] = x[j]
@@ -46,7 +45,9 @@ def profile_ends(fit: Result, wanted: list[int], quantile: float) -> np.ndarray:
             first_step, tangent = quantile * errors[j], column / column[j]
         else:
             first_step, tangent = 0.1 * abs(x[j]) if abs(x[j]) > 1e-300 else 1.0, np.zeros_like(x)
-        profile = _Profile(solver, inputs, j, x, scale, fit.value, uncertainty.multiplier, quantile)
+        profile = _Profile(
+            program, result_type, inputs, j, x, scale, fit.value, uncertainty.multiplier, quantile
+        )
         ends[:, j] = profile.end(-1, first_step, tangent), profile.end(1, first_step, tangent)
     return ends
 
@@ -61,7 +62,8 @@ class _Point:
 
 @dataclass(frozen=True)
 class _Profile:
-    solver: Any
+    program: Program
+    result_type: type[BaseResult]
     inputs: Inputs
     j: int
     best: np.ndarray
@@ -136,11 +138,10 @@ class _Profile:
             x = np.clip(start, parameters.low, parameters.high)
             x[self.j] = value
             inputs = replace(self.inputs, parameters=replace(parameters, x=x, fixed=fixed))
-            if not math.isfinite(value_at(self.solver, inputs, x)):
+            if not math.isfinite(self.program.value(inputs, x)):
                 continue
-            try:
-                refit = self.solver.run(inputs, strict=False)
-            except DataError:
+            refit = self.result_type(solve_one(self.program, inputs))
+            if refit.status == "not_finite":
                 continue
             squared = 2 * (refit.value - self.lowest) / self.noise_variance
             if squared < -_CLEARLY_LOWER - 1e-12 * abs(self.lowest) / self.noise_variance:

@@ -6,16 +6,16 @@ from typing import Any
 
 import sympy as sp
 
-from .. import symbolic
-from ..describe import describe
 from ..errors import ModelError
-from ..explicit import Writer
-from ..intermediates import expand_lets, expanded_size, replace_through_lets
+from ..expressions.intermediates import expand_lets, expanded_size, replace_through_lets
+from ..expressions.symbols import as_parameters, variables_in
+from ..expressions.undefined import from_partials, to_partials
+from ..graph.describe import describe
 from ..methods import Method, Metric
-from ..problems import Problem
-from ..substitution import apply, check_sign, read_mapping, replaced
-from ..symbols import as_parameters, variables_in
-from ..undefined import from_partials, to_partials
+from ..modelling import symbolic
+from ..modelling.explicit import Writer
+from ..modelling.formulation import Formulation
+from ..modelling.substitution import apply, check_sign, read_mapping, replaced
 from .examples import Examples
 from .identities import proved_equal
 from .numeric import Arithmetic, draw
@@ -24,7 +24,7 @@ _LARGEST_DETERMINANT = 4
 _LARGEST_FACTORISATION = 300
 
 
-def blocks_of(problem: Problem, entries: Sequence[sp.Expr]) -> list[Any]:
+def blocks_of(problem: Formulation, entries: Sequence[sp.Expr]) -> list[Any]:
     """For each entry of the parameters, the unit of a dense layer that it belongs to, or None."""
     if not any(isinstance(param, sp.MatrixSymbol) for param in problem.params):
         return [None] * len(entries)
@@ -35,7 +35,7 @@ def blocks_of(problem: Problem, entries: Sequence[sp.Expr]) -> list[Any]:
 class Side:
     """The problem in one parametrisation. Its matrices are for one row of a term, and made once."""
 
-    def __init__(self, given: Problem, writer: Writer, others: Iterable[Any]) -> None:
+    def __init__(self, given: Formulation, writer: Writer, others: Iterable[Any]) -> None:
         self.given, self.writer = given, writer
         self._foreign = set(others).difference(given.params)
         scalars = writer.problem(given)
@@ -74,7 +74,7 @@ class Side:
 class Change:
     """`old` is the problem in θ, `new` the same in ψ; `phi` is θ in terms of ψ, and `jacobian` is A."""
 
-    def __init__(self, problem: Problem, substitution: Mapping[Any, Any], params: Any) -> None:
+    def __init__(self, problem: Formulation, substitution: Mapping[Any, Any], params: Any) -> None:
         params = as_parameters(params)
         values = read_mapping(problem, substitution, params)
         _check_roles(problem, values, params)
@@ -149,7 +149,7 @@ class Change:
             )
 
 
-def _check_roles(problem: Problem, values: Mapping[Any, Any], params: tuple[Any, ...]) -> None:
+def _check_roles(problem: Formulation, values: Mapping[Any, Any], params: tuple[Any, ...]) -> None:
     data = problem.variables.difference(problem.params)
     if touched := data.intersection([*values, *params, *variables_in(values.values())]):
         raise ModelError(

@@ -9,7 +9,7 @@ import sympy as sp
 
 from ..errors import DataError, ModelError
 from ..methods import Method, Stochastic, as_method
-from ..problems import Objective, Problem
+from ..modelling.formulation import Formulation, ObjectiveTerm
 from .change import Change
 from .deadline import last_within
 from .proof import Obligation, directions_agree, obligations, steps_agree, weights_of
@@ -35,7 +35,7 @@ _WHY_NOT = {
 
 
 def check_invariance(
-    problem: Problem,
+    problem: Formulation,
     method: str | Method,
     substitution: Mapping[Any, Any],
     params: Any,
@@ -54,7 +54,7 @@ def check_invariance(
 
 
 def check_arguments(problem: Any, time_limit: Any) -> None:
-    if not isinstance(problem, Problem):
+    if not isinstance(problem, Formulation):
         raise ModelError(
             f"Invariance is checked on a problem, not a {type(problem).__name__}. "
             "Write it as so.Objective(expression, params)."
@@ -69,7 +69,7 @@ def read_method(method: Any) -> Method:
     return as_method(method)
 
 
-def applies(method: Method, problem: Problem) -> bool:
+def applies(method: Method, problem: Formulation) -> bool:
     return problem.predicts or isinstance(method, Stochastic) or "natural" not in weights_of(method)
 
 
@@ -130,7 +130,7 @@ def _levels(change: Change, method: Method) -> Iterator[tuple[Any, str]]:
 
 
 def _why_not(change: Change, unproved: list[Obligation]) -> tuple[str, ...]:
-    penalised = any(isinstance(term, Objective) for term in change.old.problem.terms)
+    penalised = any(isinstance(term, ObjectiveTerm) for term in change.old.problem.terms)
     names = dict.fromkeys(o.name for o in unproved if penalised or o.name != "natural")
     causes = (_WHY_NOT.get(name, "The metric does not transform as M_ψ = AᵀM_θA.") for name in names)
     return ("The directions differ, so the two parametrisations follow different paths.", *causes)

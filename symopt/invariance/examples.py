@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy as sp
 
-from ..undefined import Partial
+from ..expressions.undefined import Partial
 
 
 class Examples:

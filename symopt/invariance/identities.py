@@ -9,8 +9,8 @@ from typing import Any
 import sympy as sp
 from sympy.polys.rings import PolyRing
 
-from ..intermediates import expand_lets, expanded_size, subexpressions
-from ..symbols import variables_in
+from ..expressions.intermediates import expand_lets, expanded_size, subexpressions
+from ..expressions.symbols import variables_in
 from .examples import Examples
 from .numeric import Arithmetic, draw
 

@@ -9,8 +9,8 @@ import mpmath
 import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from ..intermediates import Let, parts, subexpressions
-from ..undefined import Partial
+from ..expressions.intermediates import Let, parts, subexpressions
+from ..expressions.undefined import Partial
 from .examples import Examples
 
 DIGITS = 60

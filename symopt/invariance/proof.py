@@ -10,10 +10,11 @@ from typing import Any
 
 import sympy as sp
 
-from ..intermediates import let, replace_through_lets
-from ..methods import Method, Totals
-from ..metrics import form_of
-from ..symbolic import Calculus
+from ..expressions.intermediates import let, replace_through_lets
+from ..methods import Method
+from ..methods.method import Totals
+from ..modelling.metrics import form_of
+from ..modelling.symbolic import Calculus
 from .change import Change, Side
 from .identities import ROUNDING, proved_equal, seen_to_differ
 

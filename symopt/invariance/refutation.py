@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..methods import Method, Totals
+from ..methods import Method
+from ..methods.method import Totals
 from .change import Change, Side
 from .numeric import DIGITS, Arithmetic
 from .proof import of_gradient, summed_matrices, weights_of

@@ -11,9 +11,9 @@ import numpy as np
 import sympy as sp
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from ..intermediates import subexpressions
-from ..pieces import Condition
-from ..symbols import variables_in
+from ..expressions.intermediates import subexpressions
+from ..expressions.symbols import variables_in
+from ..modelling.pieces import Condition
 from .change import Change, Side
 from .examples import Examples
 from .numeric import Arithmetic, draw, meets_assumptions

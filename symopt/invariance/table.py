@@ -7,9 +7,10 @@ from typing import Any
 
 import sympy as sp
 
-from ..intermediates import subexpressions
+from ..expressions.intermediates import subexpressions
 from ..methods import BY_NAME, CovarianceNatural, LevenbergMarquardt, Method
-from ..problems import Problem
+from ..modelling.explicit import write_out
+from ..modelling.formulation import Formulation
 from .change import Change, blocks_of
 from .check import TIME_LIMIT, applies, check_arguments, judge, label, read_method
 from .verdict import Verdict
@@ -56,7 +57,7 @@ class InvarianceTable(Mapping[str, dict[str, Verdict | None]]):
 
 
 def invariance_table(
-    problem: Problem, methods: Iterable[str | Method] | None = None, *, time_limit: float = TIME_LIMIT
+    problem: Formulation, methods: Iterable[str | Method] | None = None, *, time_limit: float = TIME_LIMIT
 ) -> InvarianceTable:
     """The verdicts of `methods`, by default all, under five families of maps.
 
@@ -83,7 +84,7 @@ def invariance_table(
 class _Names:
     """Symbols and functions whose names the problem does not use."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Formulation) -> None:
         self._taken = {variable.name for variable in problem.variables}
         exprs = (expr for term in problem.terms for expr in term.expressions)
         self._taken |= {
@@ -133,8 +134,8 @@ _FAMILIES = {
 }
 
 
-def _change(problem: Problem, family: Callable[[sp.Matrix, _Names], Any]) -> Change:
-    explicit = problem.explicit()
+def _change(problem: Formulation, family: Callable[[sp.Matrix, _Names], Any]) -> Change:
+    explicit = write_out(problem)
     scalars = explicit.problem
     names = _Names(scalars)
     new = names.column("u", len(scalars.params))

@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from ..errors import ModelError
-from .signature import PASSES, Signature
-from .solver import CompiledSolver
+from .abi import PASSES
+from .base_solver import BaseSolver
+from .compiled.program import Program
+from .results.base_result import BaseResult
+from .signature import Signature
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +24,9 @@ class ExportedKernels:
     def prepare(self, passes: Iterable[str]) -> None:
         for name in passes:
             if name not in self.compiled:
-                raise ModelError(f"This needs {PASSES[name]}, which the exported solver does not compute.")
+                raise ModelError(
+                    f"This needs {PASSES[name].purpose}, which the exported solver does not compute."
+                )
 
     def offers(self, name: str) -> bool:
         return name in self.offered
@@ -30,10 +36,26 @@ class ExportedKernels:
         return self.compiled[name]
 
 
-class ExportedSolver(CompiledSolver):
+class ExportedProgram(Program):
     def __reduce__(self) -> tuple[Any, ...]:
-        return _installed_solver, ()
+        return _installed, ("_PROGRAM",)
 
 
-def _installed_solver() -> ExportedSolver:
-    return import_module("..", __package__).solver
+class ExportedSolver(BaseSolver[BaseResult]):
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__(program, BaseResult)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _installed, ("solver",)
+
+
+def _installed(name: str) -> Any:
+    return getattr(import_module("..", __package__), name)
+
+
+def load_core() -> ModuleType:
+    return _installed("_core")
+
+
+def load_stochastic_core() -> ModuleType:
+    return _installed("_stochastic")

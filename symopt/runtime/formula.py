@@ -10,8 +10,9 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from scipy import special
 
-Scope = Mapping[str, np.ndarray]
+type Scope = Mapping[str, np.ndarray]
 
 
 class Step(NamedTuple):
@@ -19,6 +20,15 @@ class Step(NamedTuple):
     arguments: tuple[int, ...] = ()
     """Earlier steps."""
     detail: Any = None
+
+
+class Callee(NamedTuple):
+    """A function of NumPy ("np") or of scipy.special ("special")."""
+
+    library: str
+    name: str
+    part: int | None = None
+    """Which of its results is wanted, if it has several."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +51,12 @@ class Formula:
                 if operation in _STRUCTURES:
                     values.append(_STRUCTURES[operation](scope, detail, *given))
                 else:
-                    values.append(FUNCTIONS[operation](*given))
+                    values.append(OPERATORS[operation](*given))
         return values
 
 
 def _folded(function: np.ufunc) -> Callable[..., np.ndarray]:
     return lambda *values: reduce(function, values)
-
-
-def _special(name: str) -> Callable[..., np.ndarray]:
-    def call(*values: np.ndarray) -> np.ndarray:
-        from scipy import special
-
-        return getattr(special, name)(*values)
-
-    return call
-
-
-def _reciprocal_of(function: np.ufunc) -> Callable[..., np.ndarray]:
-    return lambda value: 1 / function(value)
-
-
-def _of_reciprocal(function: np.ufunc) -> Callable[..., np.ndarray]:
-    return lambda value: function(1 / value)
 
 
 def _product(*factors: np.ndarray) -> np.ndarray:
@@ -81,37 +74,9 @@ def _element(array: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     return array[(*inside, np.arange(array.shape[-1]))]
 
 
-_SAME_IN_NUMPY = "exp log sin cos tan sinh cosh tanh sign floor conjugate expm1 log1p log2 log10 exp2 hypot"
-_SAME_IN_SCIPY = "erf erfc erfcx erfi erfinv erfcinv gamma beta polygamma"
-
-SCIPY_FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
-    **{name: _special(name) for name in _SAME_IN_SCIPY.split()},
-    **{f"bessel{kind}": _special(f"{kind}v") for kind in "jyik"},
-    "loggamma": _special("gammaln"),
-    "factorial": lambda value: _special("gamma")(value + 1),
-    "binomial": _special("binom"),
-}
-
-FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
-    **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split()},
-    **SCIPY_FUNCTIONS,
-    **{
-        f"a{name}": getattr(np, f"arc{name}")
-        for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
-    },
-    **{
-        name: function
-        for reciprocal, plain in [("sec", "cos"), ("csc", "sin"), ("cot", "tan")]
-        for h in ("", "h")
-        for name, function in [
-            (reciprocal + h, _reciprocal_of(getattr(np, plain + h))),
-            (f"a{reciprocal}{h}", _of_reciprocal(getattr(np, f"arc{plain}{h}"))),
-        ]
-    },
+OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "Add": _folded(np.add),
     "Mul": _folded(np.multiply),
-    "Max": _folded(np.maximum),
-    "Min": _folded(np.minimum),
     "And": _folded(np.logical_and),
     "Or": _folded(np.logical_or),
     "Xor": _folded(np.logical_xor),
@@ -123,20 +88,12 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "StrictLessThan": np.less,
     "GreaterThan": np.greater_equal,
     "StrictGreaterThan": np.greater,
-    "KroneckerDelta": lambda i, j: 1.0 * (i == j),
     "Piecewise": lambda *pairs: np.select([test != 0 for test in pairs[1::2]], pairs[::2], np.nan),
     "Pow": np.power,
-    "Abs": np.abs,
-    "Mod": np.mod,
+    "conjugate": np.conjugate,
     "re": np.real,
     "im": np.imag,
     "arg": np.angle,
-    "ceiling": np.ceil,
-    "frac": lambda value: value - np.floor(value),
-    "Heaviside": np.heaviside,
-    "sinc": lambda value: np.sinc(value / np.pi),
-    "sigmoid": lambda value: np.exp(-np.logaddexp(0, -value)),
-    "softplus": lambda value: np.logaddexp(0, value),
     "UnevaluatedExpr": lambda value: value,
     "MatAdd": _folded(np.add),
     "MatMul": _product,
@@ -148,7 +105,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "Indexed": _element,
     "MatrixElement": _element,
 }
-"""By the name of SymPy's class."""
+"""By the name of SymPy's class. Functions are "call" and "inline" steps, made from their records."""
 
 
 def _sum(scope: Scope, detail: tuple[str, Formula], first: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -159,10 +116,24 @@ def _sum(scope: Scope, detail: tuple[str, Formula], first: np.ndarray, last: np.
     return total
 
 
+def _call(scope: Scope, detail: Callee, *values: np.ndarray) -> np.ndarray:
+    function = getattr(special if detail.library == "special" else np, detail.name)
+    if len(values) > getattr(function, "nin", len(values)):  # As Max takes any number of arguments
+        return reduce(function, values)
+    return function(*values) if detail.part is None else function(*values)[detail.part]
+
+
+def _inline(scope: Scope, detail: tuple[tuple[str, ...], Formula], *values: np.ndarray) -> np.ndarray:
+    names, body = detail
+    return body(dict(zip(names, values, strict=True)))
+
+
 _STRUCTURES: dict[str, Callable[..., np.ndarray]] = {
     "number": lambda scope, value: np.array([value]),
     "variable": lambda scope, name: scope[name],
     "matrix": lambda scope, shape, *entries: np.stack(np.broadcast_arrays(*entries)).reshape(*shape, -1),
     "apply": lambda scope, detail, matrix: detail[1]({**scope, detail[0]: matrix}),
     "sum": _sum,
+    "call": _call,
+    "inline": _inline,
 }

@@ -18,25 +18,6 @@ SIGNS = {
 }
 """The values that each of SymPy's assumptions allows, the stricter ones first."""
 
-PASSES = {
-    "value": "f",
-    "gradient": "f and g",
-    "natural": "f, g and the natural metric",
-    "hessian": "f, g and the Hessian",
-    "outer_product": "f, g and the sum of the outer products of the terms' gradients",
-    "row_outer_product": "f, g and the sum of the outer products of whole rows' gradients",
-    "custom": "f, g and the user's own metric",
-    "natural_times": "the natural metric times v",
-    "hessian_times": "the Hessian times v",
-    "row_outer_product_times": "the sum of the outer products of whole rows' gradients times v",
-    "outer_product_times": "the outer-product metric times v",
-    "natural_diagonal": "the natural metric's diagonal",
-    "residuals": "the residuals, as rows of one entry",
-    "jacobian": "the residuals' derivatives, as rows of d entries",
-    "whitened": "rows [J r] of d + 1 entries, such that JᵀJ is the natural metric and Jᵀr is g",
-}
-"""What each kernel computes in one pass over the rows."""
-
 
 @dataclass(frozen=True)
 class Variable:
@@ -137,6 +118,18 @@ class Signature:
     """Parameters in which all the outputs are jointly linear, while the others are held."""
     plain: bool = False
     """Whether the variables' `low`, `high` and `integer` are all the checks that values need."""
+
+    @property
+    def predicts(self) -> bool:
+        return any(term.predicts for term in self.terms)
+
+    @property
+    def squares(self) -> bool:
+        return all(term.squares for term in self.terms)
+
+    @property
+    def robust(self) -> bool:
+        return any(term.robust for term in self.terms)
 
 
 class Kernels(Protocol):

@@ -29,6 +29,7 @@ MESSAGES = {
     "not_finite": "f or its derivatives are not finite at the start.",
     "invalid_start": "The start is not finite, or is outside its bounds.",
     "invalid_data": "The data is missing or not finite, or breaks what the model requires of it.",
+    "finished": "The epochs were run. The answer has not been shown to be a minimum.",
     "interrupted": "The solve was interrupted.",
     "out_of_memory": "The solve ran out of memory.",
 }
@@ -36,4 +37,5 @@ MESSAGES = {
 STATUSES = tuple(MESSAGES)
 """Compiled code knows each by its place here."""
 
-CONVERGED, NOT_FINITE = STATUSES.index("converged"), STATUSES.index("not_finite")
+CONVERGED, NOT_FINITE = map(STATUSES.index, ("converged", "not_finite"))
+INVALID_START, INVALID_DATA = map(STATUSES.index, ("invalid_start", "invalid_data"))

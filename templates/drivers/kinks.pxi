@@ -7,9 +7,9 @@ cdef enum:
 
 cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
     """The slope in parameter j after changing it alone, as a multiple of the slope here."""
-    set_zero(s.probe, s.d)
-    s.probe[j] = change
-    return s.trial.g[j] / s.here.g[j] if place_trial(s, 1, s.probe) and evaluate_trial(s) else NAN
+    set_zero(s.certificate.probe, s.d)
+    s.certificate.probe[j] = change
+    return s.trial.g[j] / s.here.g[j] if place_trial(s, 1, s.certificate.probe) and evaluate_trial(s) else NAN
 
 
 cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
@@ -26,9 +26,9 @@ cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
     slope_beyond(s, j, far)
     jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
     for i in range(s.d):  # Along an oblique kink, f might still fall.
-        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.unit[i] > 0.01 * jump + 2 * smooth:
+        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.inverse_scale[i] > 0.01 * jump + 2 * smooth:
             return False
-    return s.trial.f <= s.here.f + 4 * s.noise + fabs(s.trial.g[j] * (far - near))
+    return s.trial.f <= s.here.f + 4 * s.scales.noise + fabs(s.trial.g[j] * (far - near))
 
 
 cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -40,9 +40,9 @@ cdef bint pin_kinks(Solve* s) noexcept nogil:
     """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
     cdef Py_ssize_t j
     for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
-        if s.system.unit[j] and s.here.g[j] and is_at_kink(s, j, kink_reach(s, j) + 4 * fabs(s.last_step[j])):
-            s.pinned[j] = s.constrained = True
-            leap(s)
+        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])):
+            s.bounds.pinned[j] = s.bounds.any = True
+            jump_to_trial(s)
             return True
     return False
 
@@ -51,7 +51,7 @@ cdef bint release_pins(Solve* s) noexcept nogil:
     """Free each pinned parameter whose kink no longer holds it. False if all hold."""
     cdef Py_ssize_t j
     cdef bint released = False
-    for j in range(s.d if s.constrained else 0):
-        if s.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
-            s.pinned[j], s.radius, released = False, 0, True
+    for j in range(s.d if s.bounds.any else 0):
+        if s.bounds.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
+            s.bounds.pinned[j], s.region.radius, released = False, 0, True
     return released

@@ -33,38 +33,38 @@ cdef double trial_slope(Solve* s) noexcept nogil:
     """Along the projected path."""
     cdef double slope = 0
     cdef Py_ssize_t j
-    if not s.clipped:
-        return inner(s.trial.g, s.direction, s.d)
+    if not s.step.clipped:
+        return dot(s.trial.g, s.step.direction, s.d)
     for j in range(s.d):
-        if s.low[j] < s.trial.x[j] < s.high[j]:
-            slope += s.trial.g[j] * s.direction[j]
+        if not is_on_bound(&s.bounds, s.trial.coordinates, j):
+            slope += s.trial.g[j] * s.step.direction[j]
     return slope
 
 
-cdef bint search_line(Solve* s, double slope, double flatness) noexcept nogil:
+cdef bint search_line(Solve* s, double slope, double curvature) noexcept nogil:
     """Leave a lower point in `trial`, and its multiple of `direction` in `rate`. False if none was found."""
     cdef Sample best = Sample(0, 0, slope), before = best, beyond = Sample(INFINITY, INFINITY, 0), sample
-    cdef double length = s.rate, bound = first_bound(s, s.direction), expected
+    cdef double length = s.step.rate, bound = first_bound(s, s.step.direction), expected
     cdef int attempt, refinements = 0
     for attempt in range(100):
-        if not place_trial(s, length, s.direction):
+        if not place_trial(s, length, s.step.direction):
             if beyond.length < INFINITY:
                 break
             length *= 100
             continue
         sample = Sample(length, INFINITY, 0)
-        expected = inner(s.here.g, s.step, s.d) if s.clipped else length * slope
+        expected = dot(s.here.g, s.step.taken, s.d) if s.step.clipped else length * slope
         if expected < 0 and evaluate_trial(s):
             sample.change, sample.slope = -trial_decrease(s), trial_slope(s)
-        if s.evaluator.stop:
+        if s.clock.stop:
             return False
         if sample.change > SUFFICIENT_DECREASE * expected or sample.change >= best.change:
             beyond = sample
-            if -length * slope < 1e-3 * s.floor:
+            if -length * slope < 1e-3 * s.scales.floor:
                 break
         else:
-            if fabs(sample.slope) <= -flatness * slope or (s.clipped and beyond.length < INFINITY):
-                s.rate, s.decrease = length, -sample.change
+            if fabs(sample.slope) <= -curvature * slope or (s.step.clipped and beyond.length < INFINITY):
+                s.step.rate, s.step.decrease = length, -sample.change
                 return True
             if sample.slope * (beyond.length - length) > 0:
                 beyond = best
@@ -79,25 +79,25 @@ cdef bint search_line(Solve* s, double slope, double flatness) noexcept nogil:
     if best.length == 0:
         return False
     s.trial, s.spare = s.spare, s.trial
-    place_trial(s, best.length, s.direction)
-    s.rate, s.decrease = best.length, -best.change
+    place_trial(s, best.length, s.step.direction)
+    s.step.rate, s.step.decrease = best.length, -best.change
     return True
 
 
 cdef double steepest_rate(Solve* s) noexcept nogil:
     """The rate to try along the gradient when nothing is known of the curvature."""
-    cdef double slope = sqrt(inner(s.gradient, s.gradient, s.d))
-    cdef double length = sqrt(inner(s.here.x, s.here.x, s.d)) or 1
+    cdef double slope = sqrt(dot(s.method.gradient, s.method.gradient, s.d))
+    cdef double length = sqrt(dot(s.here.coordinates, s.here.coordinates, s.d)) or 1
     return min(length, 2 * s.here.magnitude / slope or length) / slope
 
 
 cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
     """The rate to try with a metric on another scale than the Hessian's, from the last step's curvature."""
-    cdef double curvature = gradient_change(s, s.probe) if s.iterations else 0
+    cdef double curvature = gradient_change(s, s.method.work) if s.iterations else 0
     if curvature > 0:
-        multiply(&s.system, s.step, s.probe)
-        return fabs(inner(s.step, s.probe, s.d)) / curvature
-    return 1 if s.likelihood else s.here.magnitude / decrement or 1
+        s.system.solver.multiply(&s.system, s.step.taken, s.method.work)
+        return fabs(dot(s.step.taken, s.method.work, s.d)) / curvature
+    return 1 if s.problem.likelihood else s.here.magnitude / decrement or 1
 
 
 cdef double gradient_change(Solve* s, double* y) noexcept nogil:
@@ -107,27 +107,21 @@ cdef double gradient_change(Solve* s, double* y) noexcept nogil:
     cdef const double* before = s.trial.g
     for j in range(s.d):
         y[j] = after[j] - before[j]
-    for j in range(s.d if s.constrained else 0):
-        if s.held[j]:
-            y[j] = 0
-    return inner(s.step, y, s.d)
+    drop_held(&s.bounds, y, s.d)
+    return dot(s.step.taken, y, s.d)
 
 
-cdef double aim(Solve* s) noexcept nogil:
+cdef double search_direction(Solve* s) noexcept nogil:
     """Take the method's direction, less what the bounds forbid. Gives the slope along it."""
     cdef Py_ssize_t j
-    hold_active(s)
-    copy(s.gradient, s.here.g, s.d)
-    if s.constrained:
-        for j in range(s.d):
-            if s.held[j]:
-                s.gradient[j] = 0
+    hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
+    copy(s.method.gradient, s.here.g, s.d)
+    drop_held(&s.bounds, s.method.gradient, s.d)
     s.method.direction(s)
-    if s.constrained:
-        for j in range(s.d):
-            if s.held[j] or leaves_bounds(s, j, s.direction[j]):
-                s.direction[j] = 0
-    return inner(s.gradient, s.direction, s.d)
+    for j in range(s.d if s.bounds.any else 0):
+        if s.bounds.held[j] or leaves_bounds(&s.bounds, s.here.coordinates, j, s.step.direction[j]):
+            s.step.direction[j] = 0
+    return dot(s.method.gradient, s.step.direction, s.d)
 
 
 cdef int approach(Solve* s) noexcept nogil:
@@ -136,25 +130,25 @@ cdef int approach(Solve* s) noexcept nogil:
     cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
     while s.iterations < s.max_iter:
-        gauge(s, 0)
-        negligible = share * max(s.reference, s.first_value - s.here.f) + 100 * s.floor
-        slope = aim(s)
+        estimate_scales(s, 0)
+        negligible = share * max(s.scales.reference, s.scales.first_value - s.here.f) + 100 * s.scales.floor
+        slope = search_direction(s)
         if isfinite(s.method.fixed_rate):
-            if not place_trial(s, s.method.fixed_rate, s.direction):
+            if not place_trial(s, s.method.fixed_rate, s.step.direction):
                 return 0
             if not evaluate_trial(s):
                 return UNSTABLE
-            found, s.decrease = True, -inner(s.here.g, s.step, s.d)
+            found, s.step.decrease = True, -dot(s.here.g, s.step.taken, s.d)
         else:
-            found = slope < 0 and 0 < s.rate < INFINITY and search_line(s, slope, s.method.flatness)
+            found = slope < 0 and 0 < s.step.rate < INFINITY and search_line(s, slope, s.method.wolfe_curvature)
         if found:
             move(s)
-            if s.method.remember != NULL:
-                s.method.remember(s)
-            if s.decrease <= negligible:
+            if s.method.update != NULL:
+                s.method.update(s)
+            if s.step.decrease <= negligible:
                 return 0
-        elif s.method.memory and s.memory[0] and not s.evaluator.stop:
-            s.memory[0] = 0
+        elif s.method.memory_size and s.method.memory[0] and not s.clock.stop:
+            s.method.memory[0] = 0
         else:
             return 0
     return MAX_ITER

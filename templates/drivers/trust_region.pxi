@@ -3,56 +3,74 @@
 cdef enum:
     STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
+cdef struct TrustRegion:
+    double* weight  # Of each parameter, in the length of a step
+    double radius   # 0 until it is found afresh
+    double damping
+    double* step
+    double* work
 
-cdef inline bint is_trusting(Solve* s) noexcept nogil:
-    return s.method.trusts and s.metric == s.first_metric
+
+cdef TrustRegion* new_trust_region(Arena* arena, Py_ssize_t d) except NULL:
+    cdef TrustRegion* region = <TrustRegion*>allocate(arena, sizeof(TrustRegion))
+    region.weight, region.step, region.work = doubles(arena, d), doubles(arena, d), doubles(arena, d)
+    return region
+
+
+cdef inline void reset_region(Solve* s) noexcept nogil:
+    s.region.radius = 0
+    set_zero(s.region.weight, s.d)
+
+
+cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
+    return s.method.has_trust_region and s.metric == s.problem.first_metric
 
 
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     cdef Py_ssize_t j
     for j in range(s.d):
-        s.weight[j] = 1 if s.method.unscaled else max(s.weight[j], s.system.scale[j])
-    if s.radius == 0:
+        s.region.weight[j] = 1 if s.method.unscaled else max(s.region.weight[j], s.system.scale[j])
+    if s.region.radius == 0:
         for j in range(s.d):
-            s.probe[j] = s.here.x[j] if s.system.unit[j] else 0
-        s.radius = weighted_norm(s.weight, s.probe, s.d) or sqrt(2 * s.here.magnitude) or 1
+            s.region.step[j] = s.here.coordinates[j] if may_move(&s.system, j) else 0
+        s.region.radius = weighted_norm(s.region.weight, s.region.step, s.d) or sqrt(2 * s.here.magnitude) or 1
         if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
-            s.radius *= 0.3
-        if s.linear:
-            s.radius = INFINITY
+            s.region.radius *= 0.3
+        if s.problem.linear:
+            s.region.radius = INFINITY
 
 
 cdef void damp(Solve* s, double* step) noexcept nogil:
     """The damped step whose length is about the radius, by Newton's method on the reciprocal length."""
     cdef System* m = &s.system
     cdef Py_ssize_t j, attempt
-    cdef double low = 0, high = 0, length, damping = s.damping
+    cdef double low = 0, high = 0, length, damping = s.region.damping
     for j in range(s.d):
-        if m.unit[j]:
-            high += (s.here.g[j] / s.weight[j]) ** 2
-    high = sqrt(high) / s.radius
+        if may_move(m, j):
+            high += (s.here.g[j] / s.region.weight[j]) ** 2
+    high = sqrt(high) / s.region.radius
     for attempt in range(30):
         if not low < damping < high:
             damping = max(1e-3 * high, sqrt(low) * sqrt(high))
-        factorise(m, damping, s.weight)
-        if m.least < 1e-12 and is_doubtful(m) and not m.rooted and take_root(m):
-            factorise(m, damping, s.weight)
-        descend(m, step)
-        length = weighted_norm(s.weight, step, s.d)
+        m.solver.factor(m, damping, s.region.weight)
+        if m.least < 1e-12 and is_doubtful(m):
+            m.solver.refine(m, damping, s.region.weight)
+        solve_directly(m, step)
+        length = weighted_norm(s.region.weight, step, s.d)
         if m.least < 0 and attempt < 20:
             low, high, damping = damping, max(high, 100 * damping), 10 * damping
             continue
-        if fabs(length - s.radius) <= 0.1 * s.radius or (length < s.radius and attempt >= 10):
+        if fabs(length - s.region.radius) <= 0.1 * s.region.radius or (length < s.region.radius and attempt >= 10):
             break
-        if length > s.radius:
+        if length > s.region.radius:
             low = damping
         else:
             high = damping
         for j in range(s.d):
-            m.product[j] = s.weight[j] * (s.weight[j] * step[j] / length)
-        damping += (length - s.radius) / s.radius / inverse_form(m, m.product)
-    s.damping = damping
+            s.region.work[j] = s.region.weight[j] * (s.region.weight[j] * step[j] / length)
+        damping += (length - s.region.radius) / s.region.radius / m.solver.inverse_form(m, s.region.work)
+    s.region.damping = damping
 
 
 cdef double propose(Solve* s, const double* step) noexcept nogil:
@@ -60,13 +78,13 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
     cdef double projected, length
     if not place_trial(s, 1, step):
         return 0
-    projected = model_decrease(&s.system, s.step)
-    if not s.clipped:
+    projected = s.system.solver.model_decrease(&s.system, s.step.taken)
+    if not s.step.clipped:
         return projected
     # Projection can ruin a step through a narrow valley; stopping at the first bound cannot.
     length = min(first_bound(s, step), 1)
     place_trial(s, length, step)
-    length = model_decrease(&s.system, s.step)
+    length = s.system.solver.model_decrease(&s.system, s.step.taken)
     if length > projected:
         return length
     place_trial(s, 1, step)
@@ -76,37 +94,36 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
     cdef System* m = &s.system
-    return not (s.constrained or m.matrix_free) and m.least > 1e-6 and s.decrement > 1e4 * s.floor
+    return not (s.bounds.any or m.solver.is_iterative) and m.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
     """A straight step climbs the wall of a curved valley. Try a short second step, back down from there."""
-    cdef double radius = s.radius, damping = s.damping
+    cdef double radius = s.region.radius, damping = s.region.damping
     cdef bint lower
     s.spare, s.here, s.trial = s.here, s.trial, s.spare
-    load_system(&s.system, &s.here, s.metric, s.held)
-    s.radius, s.damping = 0.15 * length, 4 * damping
-    damp(s, s.probe)
-    s.radius, s.damping = radius, damping
-    lower = place_trial(s, 1, s.probe) and evaluate_trial(s) and s.trial.f < s.here.f
+    load_system(&s.system, &s.here, s.metric, s.bounds.held)
+    s.region.radius, s.region.damping = 0.15 * length, 4 * damping
+    damp(s, s.region.step)
+    s.region.radius, s.region.damping = radius, damping
+    lower = place_trial(s, 1, s.region.step) and evaluate_trial(s) and s.trial.f < s.here.f
     if not lower:
         s.here, s.trial = s.trial, s.here
     s.here, s.spare = s.spare, s.here
-    copy(s.step, s.trial.x, s.d)
-    add_multiple(s.step, -1, s.here.x, s.d)
-    s.decrease = trial_decrease(s)
-    load_system(&s.system, &s.here, s.metric, s.held)
+    measure_step(s)
+    s.step.decrease = trial_decrease(s)
+    load_system(&s.system, &s.here, s.metric, s.bounds.held)
 
 
 cdef bint try_bold_step(Solve* s, const double* step, double decrement, double least_ratio) noexcept nogil:
     """Take a step from beyond the radius if f falls about as predicted, and find the radius afresh there."""
-    if not (place_trial(s, 1, step) and not s.clipped and evaluate_trial(s)):
+    if not (place_trial(s, 1, step) and not s.step.clipped and evaluate_trial(s)):
         return False
-    s.decrease = trial_decrease(s)
-    if not least_ratio < s.decrease / (0.5 * decrement) < 1 / least_ratio:
+    s.step.decrease = trial_decrease(s)
+    if not least_ratio < s.step.decrease / (0.5 * decrement) < 1 / least_ratio:
         return False
-    s.rate = s.radius = 0
-    set_zero(s.weight, s.d)
+    s.step.rate = 0
+    reset_region(s)
     return True
 
 
@@ -119,17 +136,18 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
     cdef Py_ssize_t j, amplitudes = 0
     cdef double decrement
     for j in range(s.d):
-        amplitudes += s.amplitude[j]
-    if amplitudes == 0 or amplitudes == s.d or m.matrix_free:
+        amplitudes += s.problem.amplitude[j]
+    if amplitudes == 0 or amplitudes == s.d or m.solver.is_iterative:
         return False
     for j in range(s.d):
-        m.unit[j] *= s.amplitude[j]
-    factorise(m, 0, NULL)
-    decrement = descend(m, s.probe)
-    if decrement > 0.8 * s.decrement and m.least > 0.01 and weighted_norm(s.weight, s.probe, s.d) > s.radius:
-        if try_bold_step(s, s.probe, decrement, 0.2):
+        if not s.problem.amplitude[j]:
+            leave_out(m, j)
+    m.solver.factor(m, 0, NULL)
+    decrement = solve_directly(m, s.region.step)
+    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and weighted_norm(s.region.weight, s.region.step, s.d) > s.region.radius:
+        if try_bold_step(s, s.region.step, decrement, 0.2):
             return True
-    load_system(m, &s.here, s.metric, s.held)
+    load_system(m, &s.here, s.metric, s.bounds.held)
     return False
 
 
@@ -137,52 +155,52 @@ cdef bint leave_start(Solve* s) noexcept nogil:
     """The first radius is a guess, so a longer step may be worth a try."""
     if s.metric == NATURAL:
         return fit_amplitudes(s)
-    return s.system.least > -s.system.cutoff and try_bold_step(s, s.direction, s.decrement, 0.7)
+    return s.system.least > -s.system.cutoff and try_bold_step(s, s.step.direction, s.newton.decrement, 0.7)
 
 
 cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
-    cdef double whole = weighted_norm(s.weight, s.direction, s.d), length, predicted, ratio
+    cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
     cdef int attempt
-    if s.iterations == 0 and whole > 1.1 * s.radius and leave_start(s):
+    if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
         return True
     for attempt in range(200):
-        damped = not whole <= 1.1 * s.radius
+        damped = not whole <= 1.1 * s.region.radius
         if not damped and is_plain_newton(s):
-            predicted, length = 0.5 * s.decrement * place_trial(s, 1, s.direction), whole
+            predicted, length = 0.5 * s.newton.decrement * place_trial(s, 1, s.step.direction), whole
         elif not damped:
-            predicted, length = propose(s, s.direction), whole
+            predicted, length = propose(s, s.step.direction), whole
         else:
-            if s.system.matrix_free:
-                set_multiple(s.probe, s.radius / whole, s.direction, s.d)
+            if s.system.solver.is_iterative:
+                set_multiple(s.region.step, s.region.radius / whole, s.step.direction, s.d)
             else:
-                damp(s, s.probe)
-            predicted, length = propose(s, s.probe), s.radius
-        if s.evaluator.stop:
+                damp(s, s.region.step)
+            predicted, length = propose(s, s.region.step), s.region.radius
+        if s.clock.stop:
             break
-        if damped and 0 <= predicted <= s.noise and not s.clipped:  # f could not tell such a step from none.
+        if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # f could not tell such a step from none.
             if rejected:
                 break
-            s.radius *= 10
+            s.region.radius *= 10
             continue
         ratio = -INFINITY
         if predicted > 0 and evaluate_trial(s):
-            s.decrease = trial_decrease(s)
-            ratio = s.decrease / predicted
-            if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.clipped or s.system.matrix_free):
+            s.step.decrease = trial_decrease(s)
+            ratio = s.step.decrease / predicted
+            if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
                 bend_step(s, length)
-                ratio, damped = s.decrease / predicted, True
+                ratio, damped = s.step.decrease / predicted, True
         if not ratio >= 0.25:
-            s.radius = (0.5 if ratio > -1 else 0.25) * min(s.radius, length)
-            s.damping *= 2
+            s.region.radius = (0.5 if ratio > -1 else 0.25) * min(s.region.radius, length)
+            s.region.damping *= 2
         elif ratio > 0.75:
-            s.radius = max(s.radius, (2 if fabs(ratio - 1) > 0.01 else 4) * length)
-            s.damping *= 0.5
+            s.region.radius = max(s.region.radius, (2 if fabs(ratio - 1) > 0.01 else 4) * length)
+            s.region.damping *= 0.5
         if ratio > SUFFICIENT_DECREASE:
-            s.rate = 0 if damped else 1
+            s.step.rate = 0 if damped else 1
             return True
         rejected = True
-        if not s.radius > 0:
+        if not s.region.radius > 0:
             break
     return False

@@ -4,5 +4,5 @@ cdef void natural_step(Solve* s) noexcept nogil:
     solve_metric(s, NATURAL, 0, False)
 
 
-cdef void define_natural(Method* method, const double* options, Py_ssize_t d) noexcept nogil:
-    method.textbook = natural_step
+cdef void define_natural(Method* method, Py_ssize_t d) noexcept nogil:
+    method.bare_step = natural_step

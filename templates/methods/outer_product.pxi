@@ -2,8 +2,8 @@
 
 cdef void outer_product_direction(Solve* s) noexcept nogil:
     cdef double decrement = solve_metric(s, OUTER_PRODUCT, 0, False)
-    s.rate = unscaled_rate(s, decrement)
+    s.step.rate = unscaled_rate(s, decrement)
 
 
-cdef void define_outer_product(Method* method, const double* options, Py_ssize_t d) noexcept nogil:
-    method.direction, method.flatness = outer_product_direction, 0.5
+cdef void define_outer_product(Method* method, Py_ssize_t d) noexcept nogil:
+    method.direction, method.wolfe_curvature = outer_product_direction, 0.5

@@ -1,5 +1,12 @@
 # Shuffling rows, gathering a minibatch of them, and calling the kernels on it.
 
+cdef extern from * nogil:
+    """
+    #define share_of(count, part, parts) ((Py_ssize_t)((__int128)(count) * (part) / (parts)))
+    """
+    Py_ssize_t share_of(Py_ssize_t count, Py_ssize_t part, Py_ssize_t parts)
+    void prefetch "__builtin_prefetch"(const void* address)
+
 cdef struct Source:
     # One term's rows
     Kernel gradient
@@ -39,12 +46,13 @@ cdef void gather_rows(const Source* source, Py_ssize_t k, Py_ssize_t first) noex
         memcpy(target + i*width, column + order[i]*stride, width*sizeof(double))
 
 
-cdef class Minibatches:
+cdef class Minibatches(Owner):
     """An epoch deals every term's rows out evenly over `per_epoch` minibatches."""
 
     cdef Source* sources
     cdef Call call
-    cdef list arrays
+    cdef object kept_alive, on_poll
+    cdef double work                    # Of a minibatch
     cdef Py_ssize_t terms, columns, parameters, shuffled_for
     cdef readonly Py_ssize_t size, per_epoch, evaluations
     cdef readonly double rows           # In a minibatch, on average
@@ -54,40 +62,46 @@ cdef class Minibatches:
     cdef double sums[2]
 
     def __init__(self, terms, offsets, extents, rows, per_epoch, share, seed):
-        """Each term is its two kernels, its rows, its columns with their strides and widths, and `spread`."""
+        """The terms are `runtime.abi.MinibatchTerm`s."""
+        cdef Arena* arena = &self.arena
         cdef Source* source
-        self.arrays = [terms]
+        self.kept_alive = terms
         self.terms, self.size, self.rows, self.per_epoch = len(terms), max(offsets), rows, per_epoch
         self.share, self.seed, self.shuffled_for = share, seed, -1
-        self.sources = <Source*>self.space(self.terms*sizeof(Source)//8)
-        self.call.offset, self.call.extent = self.integers(offsets), self.integers(extents)
-        self.call.slot, self.call.width = self.integers(numpy.arange(self.size)), self.size
+        self.sources = <Source*>allocate(arena, self.terms*sizeof(Source))
+        self.call.offset, self.call.extent = integers(arena, offsets), integers(arena, extents)
+        self.call.slot, self.call.width = integers(arena, numpy.arange(self.size)), self.size
         self.call.f, self.parameters = self.sums, len(offsets) - 1
-        for t, (gradient, value, count, columns, strides, widths, spread) in enumerate(terms):
+        for t, term in enumerate(terms):
             source = self.sources + <Py_ssize_t>t
-            source.gradient, source.value = <Kernel><size_t>gradient, <Kernel><size_t>value
-            source.rows = source.drawn = max(count, 1)
-            source.spread, source.shuffled = spread, per_epoch > 1 and not spread
+            source.gradient, source.value = <Kernel><size_t>term.gradient, <Kernel><size_t>term.value
+            source.rows = source.drawn = max(term.rows, 1)
+            source.spread, source.shuffled = term.spread, per_epoch > 1 and not term.spread
             self.spreads |= source.spread
-            self.columns = len(columns)
-            addresses = [column.ctypes.data for column in columns]
-            source.column, source.stride = <const double**>self.integers(addresses), self.integers(strides)
-            source.gathered, source.width = <double**>self.integers(addresses), self.integers(widths)
+            self.work += <double>term.cost*source.rows/(per_epoch if source.shuffled else 1)
+            self.columns = len(term.columns)
+            addresses = [<size_t>address_of(column, -1) for column in term.columns]
+            source.column, source.stride = <const double**>integers(arena, addresses), integers(arena, term.strides)
+            source.gathered, source.width = <double**>integers(arena, addresses), integers(arena, term.widths)
             if source.shuffled:
-                source.order = <Py_ssize_t*>self.space(count)
-                for k, width in enumerate(widths):
+                source.order = <Py_ssize_t*>allocate(arena, term.rows*sizeof(Py_ssize_t))
+                for k, width in enumerate(term.widths):
                     if width:
-                        source.gathered[k] = self.space(width*(count//per_epoch + 1))
+                        source.gathered[k] = doubles(arena, width*(term.rows//per_epoch + 1))
 
-    cdef double* space(self, Py_ssize_t count) except NULL:
-        return self.owned(aligned_zeros(count))
+    def limit(self, double seconds, on_poll):
+        """Set the time for all the steps to come, and a function to call now and then."""
+        self.start_clock(seconds)
+        self.on_poll = on_poll
 
-    cdef Py_ssize_t* integers(self, values) except NULL:
-        return <Py_ssize_t*>self.owned(numpy.array(values, numpy.intp))
+    @property
+    def is_out_of_time(self):
+        return self.clock.stop == MAX_TIME
 
-    cdef double* owned(self, array) except NULL:
-        self.arrays.append(array)
-        return address_of(array)
+    cdef poll(self):
+        Owner.poll(self)
+        if self.on_poll is not None:
+            self.on_poll()
 
     cdef void shuffle(self, Py_ssize_t epoch) noexcept nogil:
         # The order depends only on the seed and the epoch, so that every trial of a rate sees the same rows.
@@ -135,7 +149,7 @@ cdef class Minibatches:
                 needed = kernel(&self.call)
                 if needed > self.call.work_size:
                     with gil:
-                        self.call.work = self.space(needed)
+                        self.call.work = doubles(&self.arena, needed)
                         self.call.work_size = needed
                     kernel(&self.call)
 
@@ -146,18 +160,18 @@ cdef class Minibatches:
         self.evaluations += g != NULL
         if self.spreads:
             self.add_terms(True)
-            scale(2, self.share, self.sums)
+            rescale(self.sums, self.share, 2)
             if g:
-                scale(self.size, self.share, g)
+                rescale(g, self.share, self.size)
             if metric:
-                scale(self.size*self.size, self.share, metric)
+                rescale(metric, self.share, self.size*self.size)
         self.add_terms(False)
         return self.sums[0]/self.rows
 
     def sample_loss(self, x, Py_ssize_t count):
         """The means of the loss and its size over the first epoch's last minibatches, unseen by a short trial."""
         point = numpy.ascontiguousarray(x)
-        cdef const double* address = address_of(point)
+        cdef const double* address = <double*>address_of(point, 8*self.size)
         cdef double losses = 0.0, magnitudes = 0.0
         cdef Py_ssize_t i
         with nogil:

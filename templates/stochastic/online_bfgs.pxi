@@ -11,12 +11,12 @@ cdef class OnlineBfgs(OnlineSecant):
         self.restraint = self.remembered("restraint", ())
 
     cdef void multiply(self, const double* v) noexcept nogil:
-        clear(self.product, self.size)
+        set_zero(self.product, self.size)
         dots(1, self.size, self.size, v, 0, self.inverse, self.size, self.product, 0, False)
 
     cdef void precondition(self) noexcept nogil:
         self.multiply(self.g)
-        copy(self.size, self.product, self.g)
+        copy(self.g, self.product, self.size)
 
     cdef void learn(self, double curvature) noexcept nogil:
         # With r = 1/curvature and u = B y, the update is s w' + w s' for w = r*(c + r*y.u)*s/2 - r*u.
@@ -26,15 +26,15 @@ cdef class OnlineBfgs(OnlineSecant):
         cdef double first, s_i, w_i
         if not self.pairs[0]:
             self.restraint[0] = min(1.0, self.boldness*self.c)
-            first = self.restraint[0]*curvature/dot(n, self.y, self.y)
+            first = self.restraint[0]*curvature/dot(self.y, self.y, n)
             for i in range(n):
                 self.inverse[i*n + i] = first
         elif self.restraint[0] < 1 and self.pairs[0] % max(n, 20) == 0:
             # The next pairs undo this in the directions that are already known.
-            scale(n*n, 2.0, self.inverse)
+            rescale(self.inverse, 2.0, n*n)
             self.restraint[0] *= 2
         self.multiply(self.y)
-        blend(n, 0.5*(self.c + dot(n, self.y, w)/curvature)/curvature, s, -1.0/curvature, w)
+        axpby(w, 0.5*(self.c + dot(self.y, w, n)/curvature)/curvature, s, -1.0/curvature, n)
         for i in range(n):
             s_i, w_i = s[i], w[i]
             for j in range(n):

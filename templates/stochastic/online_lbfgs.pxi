@@ -21,18 +21,18 @@ cdef class OnlineLbfgs(OnlineSecant):
         cdef double returned, scales = 0.0
         for i in range(pairs - 1, pairs - stored - 1, -1):
             k = i % self.capacity
-            self.shares[k] = dot(n, self.moves + k*n, self.g)/self.curvatures[k]
-            blend(n, -self.shares[k], self.changes + k*n, 1.0, self.g)
+            self.shares[k] = dot(self.moves + k*n, self.g, n)/self.curvatures[k]
+            axpy(self.g, -self.shares[k], self.changes + k*n, n)
             scales += self.scales[k]
-        scale(n, scales/stored, self.g)
+        rescale(self.g, scales/stored, n)
         for i in range(pairs - stored, pairs):
             k = i % self.capacity
-            returned = dot(n, self.changes + k*n, self.g)/self.curvatures[k]
-            blend(n, self.shares[k] - returned, self.moves + k*n, 1.0, self.g)
+            returned = dot(self.changes + k*n, self.g, n)/self.curvatures[k]
+            axpy(self.g, self.shares[k] - returned, self.moves + k*n, n)
 
     cdef void learn(self, double curvature) noexcept nogil:
         cdef Py_ssize_t n = self.size, k = <Py_ssize_t>self.pairs[0] % self.capacity
-        copy(n, self.s, self.moves + k*n)
-        copy(n, self.y, self.changes + k*n)
+        copy(self.moves + k*n, self.s, n)
+        copy(self.changes + k*n, self.y, n)
         self.curvatures[k] = curvature
-        self.scales[k] = curvature/dot(n, self.y, self.y)
+        self.scales[k] = curvature/dot(self.y, self.y, n)

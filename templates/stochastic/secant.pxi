@@ -42,23 +42,23 @@ cdef class OnlineSecant(Stochastic):
         self.loss = self.gradient(NULL)
         if self.pooled[0]:
             self.clear_pair()
-        copy(self.size, self.x, self.before)
-        blend(self.size, -1.0, self.g, 1.0, self.y)
+        copy(self.before, self.x, self.size)
+        axpy(self.y, -1.0, self.g, self.size)
         self.move(rate)
         after = self.regradient(self.x)
         if self.cautious:
             self.retreat(after)
         self.pool()
-        clear(self.g, self.size)
+        set_zero(self.g, self.size)
         self.finish_pair()
 
     cdef void pooled_step(self, double rate) noexcept nogil:
         # A few rows curve in only a few directions, so B would grow without limit in the rest.
         # Their pairs are summed, all measured from one point.
         if not self.pooled[0]:
-            copy(self.size, self.x, self.before)
+            copy(self.before, self.x, self.size)
         self.regradient(self.before)
-        subtract_and_clear(self.size, 1.0, self.g, self.y)
+        subtract_and_clear(self.y, 1.0, self.g, self.size)
         self.loss = self.gradient(NULL)
         self.pool()
         self.move(rate)
@@ -68,11 +68,11 @@ cdef class OnlineSecant(Stochastic):
     cdef void move(self, double rate) noexcept nogil:
         cdef double rows = self.batches.rows, factor = rate/(self.c*rows)
         if self.capped:
-            copy(self.size, self.g, self.slope)
+            copy(self.slope, self.g, self.size)
         if self.pairs[0]:
             self.precondition()
         else:
-            scale(self.size, self.first_scale(), self.g)
+            rescale(self.g, self.first_scale(), self.size)
         if self.cautious:               # Where f is concave B learns nothing, and could stay tiny for ever
             factor *= pow(2.0, min(self.skipped[0], 20.0))
         if self.capped:
@@ -82,14 +82,14 @@ cdef class OnlineSecant(Stochastic):
     cdef double longest(self, double rate) noexcept nogil:
         # A minibatch that can be learnt by heart never objects to a long step. Newton's step would promise
         # twice the loss, and more from the noise of each parameter: one that promises far more is cut.
-        cdef double rows = self.batches.rows, promised = dot(self.size, self.slope, self.g)/rows
+        cdef double rows = self.batches.rows, promised = dot(self.slope, self.g, self.size)/rows
         cdef double weight = max(1.0/(self.steps[0] + 1.0), min(0.01*rows, 0.5))
         self.magnitude[0] += weight*(self.batches.sums[1]/rows - self.magnitude[0])
         self.promise[0] += weight*(promised - self.promise[0])
         promised = max(self.promise[0], promised*min(1.0, rows/10))     # Else the worst rows would count least
         if promised > 0 and self.magnitude[0] > 0:
             return 4*rate*(1.0 + self.size/rows)*self.magnitude[0]/promised
-        return POSITIVE_INFINITY
+        return INFINITY
 
     cdef void retreat(self, double loss) noexcept nogil:
         # A step that raises its own minibatch's loss has overshot, and the curvature out there would mislead.
@@ -111,9 +111,9 @@ cdef class OnlineSecant(Stochastic):
 
     cdef void finish_pair(self) noexcept nogil:
         cdef double curvature
-        scale(self.size, 1.0/self.pooled[0], self.s)
-        blend(self.size, self.damping, self.s, 1.0/self.pooled[0], self.y)
-        curvature = dot(self.size, self.s, self.y)
+        rescale(self.s, 1.0/self.pooled[0], self.size)
+        axpby(self.y, self.damping, self.s, 1.0/self.pooled[0], self.size)
+        curvature = dot(self.s, self.y, self.size)
         if curvature > 1e-290 and isfinite(curvature):
             self.learn(curvature)
             self.pairs[0] += 1
@@ -123,8 +123,8 @@ cdef class OnlineSecant(Stochastic):
         self.clear_pair()
 
     cdef void clear_pair(self) noexcept nogil:
-        clear(self.s, self.size)
-        clear(self.y, self.size)
+        set_zero(self.s, self.size)
+        set_zero(self.y, self.size)
         self.pooled[0] = 0
 
     cdef double first_scale(self) noexcept nogil:

@@ -13,9 +13,9 @@ cdef class SecondOrderSgd(Stochastic):
         cdef double shift = 0.0
         cdef Py_ssize_t i, n = self.size
         cdef double thinness = n/(self.rows_seen[0] + self.batches.rows)
-        clear(self.sample, n*n)
+        set_zero(self.sample, n*n)
         self.loss = self.gradient(self.sample)
-        blend(n*n, weight/self.batches.rows, self.sample, 1.0 - weight, self.metric)
+        axpby(self.metric, weight/self.batches.rows, self.sample, 1.0 - weight, n*n)
         if self.cautious and thinness > 0.2:    # From so few rows, the metric is nearly singular
             shift = thinness*thinness
         while not self.factorise(shift) and shift < 1e30:
@@ -23,10 +23,10 @@ cdef class SecondOrderSgd(Stochastic):
         if shift:
             self.factorise(2.0*shift)   # The least shift that works may leave it nearly singular
         for i in range(n):
-            self.g[i] = (self.g[i] - dot(i, self.factor + i*n, self.g))*self.factor[i*n + i]
+            self.g[i] = (self.g[i] - dot(self.factor + i*n, self.g, i))*self.factor[i*n + i]
         for i in range(n - 1, -1, -1):
             self.g[i] *= self.factor[i*n + i]
-            blend(i, -self.g[i], self.factor + i*n, 1.0, self.g)
+            axpy(self.g, -self.g[i], self.factor + i*n, i)
         self.descend(rate/self.batches.rows)
 
     cdef bint factorise(self, double shift) noexcept nogil:
@@ -38,11 +38,11 @@ cdef class SecondOrderSgd(Stochastic):
             row = self.factor + i*n
             diagonal = self.metric[i*n + i]
             if self.is_held(i):
-                clear(row, i + 1)
+                set_zero(row, i + 1)
                 continue
             for j in range(i):
-                row[j] = (self.metric[i*n + j] - dot(j, row, self.factor + j*n))*self.factor[j*n + j]
-            pivot = diagonal + shift*(fabs(diagonal) if diagonal else 1.0) - dot(i, row, row)
+                row[j] = (self.metric[i*n + j] - dot(row, self.factor + j*n, j))*self.factor[j*n + j]
+            pivot = diagonal + shift*(fabs(diagonal) if diagonal else 1.0) - dot(row, row, i)
             if pivot == 0 and diagonal == 0 and self.g[i] == 0:
                 pivot = 1.0             # No row so far has touched this parameter
             if pivot <= 1e-13*fabs(diagonal):

@@ -15,21 +15,21 @@ cdef class Sgd(Stochastic):
             # Callers see the mean, so the iterate itself must be remembered.
             self.mean, self.x = self.x, self.remembered("iterate", self.size)
             if "iterate" not in self.earlier:
-                copy(self.size, self.mean, self.x)
+                copy(self.x, self.mean, self.size)
         if not self.momentum and self.batches.terms == 1:
             self.products = <Product*>self.temporary(self.batches.parameters*sizeof(Product)//8)
 
     cdef void step(self, double rate) noexcept nogil:
         cdef double weight = 1.0/max(self.steps[0] - self.average_from + 1.0, 1.0)
         cdef Py_ssize_t j
-        self.batches.call.products = NULL if self.low else self.products
+        self.batches.call.products = NULL if self.bounds.any else self.products
         self.loss = self.gradient(NULL)
         if self.batches.call.products:
             self.descend_by_products(rate/self.batches.rows)
             self.batches.call.products = NULL
         elif self.velocity:
-            blend(self.size, 1.0/self.batches.rows, self.g, self.momentum, self.velocity)
-            copy(self.size, self.velocity, self.g)
+            axpby(self.velocity, 1.0/self.batches.rows, self.g, self.momentum, self.size)
+            copy(self.g, self.velocity, self.size)
             self.descend(rate)
         else:
             self.descend(rate/self.batches.rows)
@@ -55,5 +55,5 @@ cdef class Sgd(Stochastic):
                       self.x + offset[k], p.width, False)
         for k in range(self.batches.parameters):
             if not self.products[k].rows:
-                subtract_and_clear(offset[k + 1] - offset[k], factor, self.g + offset[k], self.x + offset[k])
+                subtract_and_clear(self.x + offset[k], factor, self.g + offset[k], offset[k + 1] - offset[k])
             self.products[k].rows = 0

@@ -35,8 +35,8 @@ cdef class Tonga(Stochastic):
         spans, first_span = options["spans"], options["first_span"]
         lengths = (numpy.add.reduceat(spans[:, 1], first_span[:len(first_span) - 1]) + 7)//8*8
         self.blocks = len(lengths)
-        self.spans, self.first_span = self.batches.integers(spans), self.batches.integers(first_span)
-        self.place = self.batches.integers(numpy.append(0, lengths.cumsum()))
+        self.spans, self.first_span = integers(&self.arena, spans), integers(&self.arena, first_span)
+        self.place = integers(&self.arena, numpy.append(0, lengths.cumsum()))
         self.columns = self.remembered("columns", self.capacity*self.place[self.blocks])
         shape = ((self.blocks + LANES - 1)//LANES, self.capacity, self.capacity, LANES)
         self.earlier = {name: in_lanes(array, shape) if name in ("gram", "factor") else array
@@ -72,7 +72,7 @@ cdef class Tonga(Stochastic):
     cdef void choose_damping(self, Py_ssize_t used) noexcept nogil:
         cdef double rows = self.batches.rows
         cdef Py_ssize_t first = 0
-        self.squares[0] += self.share*dot(self.size, self.g, self.g)/(rows*rows*self.blocks)
+        self.squares[0] += self.share*dot(self.g, self.g, self.size)/(rows*rows*self.blocks)
         self.damping[0] = self.squares[0]/(self.steps[0] + 1.0)
         while first < self.blocks:
             self.factorise(first, 0, used)
@@ -101,7 +101,7 @@ cdef class Tonga(Stochastic):
         solve_for_last(n, last, <vec*>(self.factor + first*n*n), <vec*>self.small)
         for block in range(first, min(first + LANES, self.blocks)):
             columns, length = self.columns + n*self.place[block], self.place[block + 1] - self.place[block]
-            clear(self.wide, length)
+            set_zero(self.wide, length)
             row_axpys(length, last + 1, self.small + block - first, LANES, columns, length, self.wide)
             self.transfer(block, self.wide, 1.0, True)
 
@@ -112,7 +112,7 @@ cdef class Tonga(Stochastic):
         for span in range(self.first_span[block], self.first_span[block + 1]):
             g, length = self.g + self.spans[2*span], self.spans[2*span + 1]
             if back:
-                copy(length, packed, g)
+                copy(g, packed, length)
             else:
                 for j in range(length):
                     packed[j] = weight*g[j]
@@ -129,7 +129,7 @@ cdef class Tonga(Stochastic):
         diagonalise(n, used, <vec*>gram, <vec*>vectors)
         for i in range(used):
             store(values + i*LANES, load(gram + (i*n + i)*LANES))
-        clear(gram, kept*n*LANES)
+        set_zero(gram, kept*n*LANES)
         for block in range(first, min(first + LANES, self.blocks)):
             own = block - first
             for i in range(kept):
@@ -138,11 +138,11 @@ cdef class Tonga(Stochastic):
                     if values[j*LANES + own] > values[best*LANES + own]:
                         best = j
                 gram[(i*n + i)*LANES + own] = settled*settled*values[best*LANES + own]
-                values[best*LANES + own] = -POSITIVE_INFINITY
+                values[best*LANES + own] = -INFINITY
                 for j in range(used):
                     chosen[i*n + j] = settled*vectors[(best*n + j)*LANES + own]
             columns, length = self.columns + n*self.place[block], self.place[block + 1] - self.place[block]
-            clear(self.wide, kept*length)
+            set_zero(self.wide, kept*length)
             axpys(kept, length, used, chosen, n, 1, columns, length, self.wide, length, False)
-            copy(kept*length, self.wide, columns)
+            copy(columns, self.wide, kept*length)
         self.factorise(first, 0, kept)

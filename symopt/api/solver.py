@@ -1,0 +1,45 @@
+"""A problem and a method, compiled."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..codegen import core
+from ..methods import Method
+from ..runtime.base_solver import BaseSolver
+from .compilable import Compilable
+from .linking import LinkedProgram
+from .result import Result
+lazy from ..codegen import stochastic_core
+lazy from .export import export
+
+
+class Solver(BaseSolver[Result]):
+    """Minimises `problem` by `method`. Code is generated and compiled when it is first needed."""
+
+    _program: LinkedProgram
+
+    def __init__(self, problem: Compilable, method: str | Method = "auto") -> None:
+        super().__init__(LinkedProgram(problem, method), Result)
+        self.problem, self.method = problem, self._program.method
+
+    @property
+    def source(self) -> str:
+        """One Cython module: the model's kernels, and the core with this method alone."""
+        model, recipe = self._program.model, self._program.stochastic
+        if recipe:
+            return stochastic_core.source(
+                [recipe.template], after=model.source(recipe.passes(model.signature))
+            )
+        plan = self._program.typical_plan()
+        return model.source(plan.passes) + "\n\n" + core.source([plan.recipe.template], alone=False)
+
+    def export(self, directory: str | PathLike[str], name: str) -> Path:
+        """Write into `directory` a pip-installable package `name` that needs neither SymPy nor symopt."""
+        return export(self._program, directory, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Solver, (self.problem, self.method)
+
+    def __repr__(self) -> str:
+        return f"Solver({self.problem!r}, {self.method!r})"

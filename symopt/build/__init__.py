@@ -1,0 +1,1 @@
+"""From Cython text to a loaded module: the toolchain and the cache."""

@@ -1,0 +1,1 @@
+"""symopt's own SymPy objects, and the traversals that see through them."""

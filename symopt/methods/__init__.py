@@ -1,0 +1,56 @@
+"""The optimisation methods and their options.
+
+Each is a frozen record that declares what it needs; its step is the template of the same name.
+"""
+
+from ..errors import ModelError
+from .batch import (
+    BFGS,
+    LBFGS,
+    ConjugateGradient,
+    CovarianceNatural,
+    GaussNewton,
+    GradientDescent,
+    LevenbergMarquardt,
+    Metric,
+    NaturalGradient,
+    Newton,
+    NewtonCG,
+    OuterProduct,
+)
+from .method import Method
+from .stochastic import SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
+from .stochastic import Stochastic as Stochastic
+
+METHODS: tuple[type[Method], ...] = (
+    GradientDescent,
+    Newton,
+    GaussNewton,
+    LevenbergMarquardt,
+    OuterProduct,
+    NaturalGradient,
+    CovarianceNatural,
+    BFGS,
+    LBFGS,
+    ConjugateGradient,
+    NewtonCG,
+    Metric,
+    SGD,
+    SecondOrderSGD,
+    OnlineBFGS,
+    OnlineLBFGS,
+    Tonga,
+)
+BY_NAME = {method.name: method for method in METHODS if method is not Metric}
+
+
+def as_method(method: str | Method) -> Method:
+    """The method of that name with its defaults, or the given one."""
+    if isinstance(method, Method):
+        return method
+    if isinstance(method, str) and method in BY_NAME:
+        return BY_NAME[method]()
+    raise ModelError(
+        f"Unknown method {method!r}. Give 'auto', one of {', '.join(map(repr, BY_NAME))}, "
+        "or an instance from symopt.methods."
+    )

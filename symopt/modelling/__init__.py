@@ -1,0 +1,1 @@
+"""Problems as formulas: pieces, losses, metrics, substitution and symbolic derivatives."""

@@ -1,0 +1,1 @@
+"""The losses, each in a file with its families of distributions."""

@@ -1,1 +1,0 @@
-"""Many independent fits: their inputs, the chunks in which they are checked and solved, and their result."""

@@ -1,0 +1,1 @@
+"""The Python side of the compiled code: plans, single passes and what the core calls back."""

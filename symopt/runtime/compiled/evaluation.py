@@ -1,0 +1,60 @@
+"""Single passes over checked data."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..abi import PASSES, SUMS_HEAD
+from ..inputs.columns import Data
+from ..inputs.parameters import Layout
+from ..linear.blocks import arrow, dense, symmetric
+from ..signature import Kernels
+from .host import Host
+
+
+class Evaluation:
+    """A model's passes for one layout of its parameters. Threads may share it."""
+
+    def __init__(
+        self,
+        core: ModuleType,
+        kernels: Kernels,
+        layout: Layout,
+        *,
+        blocks: bool = False,
+        keeps_data: bool = False,
+    ) -> None:
+        """With `blocks`, metrics come as the kernels write them for grouped parameters.
+
+        With `keeps_data`, the last data is kept alive, which makes the next pass over it quicker.
+        """
+        self._core, self._host, self._layout, self._by_groups = core, Host(kernels), layout, blocks
+        self._keeps_data = keeps_data
+        self._blocks = arrow(kernels.signature, layout) if blocks else dense(layout.size)
+        self._idle: list[Any] = []
+
+    def run(
+        self, name: str, data: Data, x: np.ndarray, v: np.ndarray | None = None, threads: int = 0
+    ) -> np.ndarray:
+        """A pass's flat result. Sums are f and Σ|fᵢ|, then g and the metric, each from a multiple of 8."""
+        try:
+            passes = self._idle.pop()
+        except IndexError:
+            passes = self._core.Passes(self._host, self._layout, self._blocks)
+        out = passes.run(name, data, x, v, threads, self._keeps_data)
+        self._idle.append(passes)
+        return out
+
+    def sums(self, name: str, data: Data, x: np.ndarray) -> tuple[float, Any, Any]:
+        """f, g and the metric, with None for what the pass does not give."""
+        out, d = self.run(name, data, x), x.size
+        gradient = None if name == "value" else out[SUMS_HEAD : SUMS_HEAD + d]
+        if PASSES[name].output != "metric":
+            return float(out[0]), gradient, None
+        metric = out[-d * self._blocks.width :].reshape(d, -1)
+        return float(out[0]), gradient, metric if self._by_groups else symmetric(metric)
+
+    def factor(self, data: Data, x: np.ndarray) -> np.ndarray:
+        """The triangle R whose RᵀR is the natural metric, by QR of the whitened rows."""
+        return self.run("whitened", data, x).reshape(x.size + 1, -1)[:-1, :-1]

@@ -1,0 +1,1 @@
+"""Validation of what users pass, and its conversion to what compiled code reads."""

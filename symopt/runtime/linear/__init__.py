@@ -1,0 +1,1 @@
+"""The block structure of a metric, and its inverse for error bars."""

@@ -1,0 +1,1 @@
+"""The end of a solve, its uncertainty and its report."""

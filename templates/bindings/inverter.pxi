@@ -1,0 +1,64 @@
+# The inverses behind error bars, for one fit or for many.
+
+@cython.final
+cdef class Inverter(Owner):
+    """Inverts small dense matrices of one size. It keeps the GIL, so threads may share it."""
+
+    cdef Evaluator evaluator
+    cdef System system
+    cdef Point point
+    cdef char* none_held
+    cdef double* root
+
+    def __init__(self, plan):
+        cdef Evaluator* e = &self.evaluator
+        cdef Py_ssize_t d = plan.stored_width
+        e.clock, e.space, e.width, e.slot = &self.clock, Space(d, d), d, integers(&self.arena, plan.blocks.slots)
+        allocate_point(&self.point, &self.arena, e.space, 0)
+        prepare_system(&self.system, e, plan)
+        self.point.name = HESSIAN
+        self.none_held, self.root = <char*>allocate(&self.arena, d), doubles(&self.arena, d * d)
+
+    cdef double invert_one(self, const double* matrix, const char* held, double* root) noexcept:
+        cdef System* m = &self.system
+        cdef Py_ssize_t j
+        self.point.m = <double*>matrix
+        load_system(m, &self.point, HESSIAN, held)
+        m.solver.factor(m, 0, NULL)
+        if not m.least > 0:
+            return INFINITY
+        for j in range(m.d):
+            m.solver.selected_inverse(m, j, root + j * m.d)
+        return dot(root, root, m.d * m.d)
+
+    def invert(self, matrices, held):
+        """For each lower triangle: the scales, a root of the scaled inverse, and that inverse's trace.
+
+        What is held or has no information gets a scale of 0. The trace is infinite if elimination fails.
+        """
+        cdef Py_ssize_t i, d = self.system.d, n = len(matrices)
+        scales, roots, traces = EMPTY((n, d)), numpy.zeros((n, d, d)), EMPTY(n)
+        cdef const double* matrix = <double*>address_of(matrices, 8 * n * d * d)
+        cdef const char* is_held = <char*>address_of(held, n * d)
+        cdef double* scale = <double*>address_of(scales, -1)
+        cdef double* root = <double*>address_of(roots, -1)
+        cdef double* trace = <double*>address_of(traces, -1)
+        for i in range(n):
+            trace[i] = self.invert_one(matrix + i * d * d, is_held + i * d, root + i * d * d)
+            copy(scale + i * d, self.system.inverse_scale, d)
+        return scales, roots, traces
+
+    def inverse(self, matrix, double largest_trace):
+        """The whole inverse of one matrix, in its own units; None if it is too near singular."""
+        cdef Py_ssize_t i, j, d = self.system.d
+        cdef const double* scale = self.system.inverse_scale
+        if not self.invert_one(<double*>address_of(matrix, 8 * d * d), self.none_held, self.root) < largest_trace:
+            return None
+        inverse = EMPTY((d, d))
+        cdef double* out = <double*>address_of(inverse, -1)
+        for i in range(d):
+            if scale[i] == 0:
+                return None
+            for j in range(i + 1):
+                out[i * d + j] = out[j * d + i] = dot(self.root + i * d, self.root + j * d, d) * scale[i] * scale[j]
+        return inverse

@@ -1,0 +1,127 @@
+# Many independent fits, one after another in one workspace. Each thread of a batch has its own.
+
+cdef double NEEDS_QR = 1e-6  # Below this pivot, error bars come from the whitened rows' factor.
+
+cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
+    Py_ssize_t count
+    Py_ssize_t columns
+    bint shares_bounds
+    const double* start
+    const double* low
+    const double* high
+    const char* fixed
+    const double** column
+    const Py_ssize_t* rows
+
+cdef struct Records:  # Those of `runtime.abi`, with NULL for an empty array
+{% for name, array in abi.record_arrays().items() %}
+    {{ array.c_type }}* {{ name }}
+{% endfor %}
+
+
+cdef inline void pack_triangle(
+    double* out, const double* matrix, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step
+) noexcept nogil:
+    cdef Py_ssize_t i, j
+    for i in range(d):
+        for j in range(i + 1):
+            out[j] = matrix[i * row_step + j * column_step]
+        out += i + 1
+
+
+cdef void keep_pass(Solve* s, int name, double* out) noexcept nogil:
+    """The lower triangle of a metric at the answer, or NaN if it is not finite."""
+    cdef Point* at = &s.here
+    cdef double unknown = NAN
+    if at.name != name:
+        at = &s.spare
+        copy_point(s.space, at, &s.here)
+        if not evaluate_point(s.evaluator, name, at):
+            pack_triangle(out, &unknown, s.d, 0, 0)
+            return
+    pack_triangle(out, at.m, s.d, s.d, 1)
+
+
+cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssize_t i) noexcept nogil:
+    """Keep all that error bars need, so that they never read the data again."""
+    cdef System* m = &s.system
+    cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
+    if metric == NATURAL == s.here.name and (m.metric != NATURAL or m.least < NEEDS_QR):
+        if not m.solver.uses_qr:
+            load_system(m, &s.here, NATURAL, s.bounds.held)
+            m.solver.factor(m, 0, NULL)
+        records.is_qr[i] = m.solver.uses_qr or (m.least < NEEDS_QR and switch_to_qr(m))
+    if records.is_qr[i]:
+        pack_triangle(records.information + first, m.qr.triangle, s.d, 1, s.d + 1)
+    else:
+        keep_pass(s, metric, records.information + first)
+    if records.meat:
+        keep_pass(s, ROW_OUTER_PRODUCT, records.meat + first)
+
+
+cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* records) noexcept nogil:
+    """A fit that has a status already is left out."""
+    cdef Evaluator* e = s.evaluator
+    cdef Py_ssize_t i, j, t, d = s.d, size = s.space.size
+    for i in range(chunk.count):
+        if i == 0 or not chunk.shares_bounds:
+            copy(s.bounds.low, chunk.low + i * d, d)
+            copy(s.bounds.high, chunk.high + i * d, d)
+            memcpy(s.bounds.fixed, chunk.fixed + i * d, d)
+        if records.status[i]:
+            continue
+        if atomic_load(&s.clock.stop):
+            return
+        for j in range(size):
+            s.start.x[j] = chunk.start[i * size + j]
+        for t in range(e.terms):
+            e.term[t].rows = chunk.rows[i * e.terms + t]
+            for j in range(chunk.columns):
+                e.term[t].column[j] = chunk.column[(i * e.terms + t) * chunk.columns + j]
+        records.status[i] = run_solve(s)
+        records.value[i], records.decrement[i] = s.here.f, s.newton.decrement
+        records.iterations[i], records.evaluations[i] = s.iterations, e.evaluations
+        for j in range(size):
+            records.x[i * size + j] = s.here.x[j]
+        for j in range(d):
+            records.flags[i * d + j] = s.certificate.marks[j] | (
+                IS_FIXED if s.bounds.fixed[j] else ON_BOUND * is_on_bound(&s.bounds, s.here.coordinates, j)
+            )
+        if records.information and records.status[i] == CONVERGED:
+            keep_information(s, metric, records, i)
+
+
+@cython.final
+cdef class BatchWorkspace(Workspace):
+    """`set_limits` is for all the fits to come, and `max_time` for all of them together."""
+
+    def solve_chunk(self, chunk, records, metric):
+        """Solve a `Chunk` into its `Records`, keeping that metric. Gives the status that ended it early, or 0."""
+        cdef Evaluator* e = &self.evaluator
+        cdef Py_ssize_t t, k, n = len(chunk.fits), bounds = len(chunk.low) * e.space.d
+        cdef int kept = PASS_NUMBERS.get(metric, NATURAL)
+        cdef Records out
+        cdef Chunk fits = Chunk(
+            count=n, columns=self.columns, shares_bounds=len(chunk.low) == 1,
+            start=<double*>address_of(chunk.x, 8 * n * e.space.size),
+            low=<double*>address_of(chunk.low, 8 * bounds), high=<double*>address_of(chunk.high, 8 * bounds),
+            fixed=<char*>address_of(chunk.fixed, bounds),
+            column=<const double**>address_of(chunk.addresses, sizeof(double*) * n * e.terms * self.columns),
+            rows=<Py_ssize_t*>address_of(chunk.rows, sizeof(Py_ssize_t) * n * e.terms),
+        )
+{% for name, array in abi.record_arrays().items() %}
+        out.{{ name }} = <{{ array.c_type }}*>rows_of(records.{{ name }}, n)
+{% endfor %}
+        for t, strides in enumerate(chunk.strides.tolist()):
+            for k in range(self.columns):
+                e.term[t].stride[k] = strides[k]
+        for k in range(self.data_extents):
+            e.extent[self.parameter_extents + k] = chunk.extents[k]
+        with nogil:
+            solve_fits(&self.state, &fits, kept, &out)
+        self.raise_errors()
+        return self.clock.stop
+
+
+cdef void* rows_of(array, Py_ssize_t count) except? NULL:
+    return address_of(array, count * array[:1].nbytes) if array.size else NULL
