@@ -16,7 +16,7 @@ class BuildWithCore(build_py):
         root = Path("." if self.editable_mode else self.build_lib).absolute()
         prebuilt = root / "symopt" / "prebuilt"
         shutil.rmtree(prebuilt, ignore_errors=True)
-        script = "from symopt.codegen import core, stochastic_core; core.load(); stochastic_core.load()"
+        script = "from symopt.codegen import core; core.load(); core.load_stochastic()"
         command = [sys.executable, "-B", "-c", script]
         if subprocess.run(
             command, cwd=root, env={**os.environ, "SYMOPT_CACHE_DIR": str(prebuilt)}

@@ -13,7 +13,7 @@ from typing import Any
 from ..build.building import libraries
 from ..build.cython_process import DIRECTIVES
 from ..build.toolchain import PORTABLE_FLAGS
-from ..codegen import core, stochastic_core
+from ..codegen import core
 from ..codegen.model import Model
 from ..codegen.rendering import render
 from ..errors import DataError, ModelError
@@ -57,7 +57,7 @@ def _files(program: LinkedProgram, name: str) -> dict[str, str]:
         "_core": core.source(dict.fromkeys(recipe.template for recipe in program.recipes.values())),
     }
     if program.stochastic:
-        modules["_stochastic"] = stochastic_core.source([program.stochastic.template])
+        modules["_stochastic"] = core.stochastic_source([program.stochastic.template])
     copied = [PACKAGE / "errors.py", *sorted((PACKAGE / "runtime").rglob("*.py"))]
     package = {path.relative_to(PACKAGE).as_posix(): path.read_text("utf-8") for path in copied}
     context = _context(program, name, modules)

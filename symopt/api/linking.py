@@ -4,14 +4,13 @@ from typing import Any
 
 from ..codegen import core
 from ..codegen.model import Model
-from ..methods import Method, Metric, Stochastic, as_method
+from ..methods import BY_NAME, Method, Metric, Stochastic, as_method
 from ..methods.batch import BatchMethod
 from ..runtime.compiled.plan import AUTO_CHOICES, Plan
 from ..runtime.compiled.program import Program
 from ..runtime.inputs.parameters import layout_of
 from ..runtime.inputs.validation import Inputs
 from .compilable import Compilable
-lazy from ..codegen import stochastic_core
 lazy from ..inference.diagnosis import explain_non_finite
 
 
@@ -22,10 +21,10 @@ class LinkedProgram(Program):
         if isinstance(chosen, BatchMethod) and chosen.metric == "natural":
             problem.require_prediction(f'the method "{chosen.name}"', '"newton" or "bfgs"')
         self.model = Model(problem, metric=chosen) if isinstance(chosen, Metric) else problem.model
-        batch = [chosen] if isinstance(chosen, BatchMethod) else map(as_method, AUTO_CHOICES)
-        recipes: dict[str, Any] = {choice.name: choice.recipe() for choice in batch}
+        batch = [chosen] if isinstance(chosen, BatchMethod) else [BY_NAME[name]() for name in AUTO_CHOICES]
+        recipes = {choice.name: choice.recipe() for choice in batch}
         stochastic = chosen.recipe() if isinstance(chosen, Stochastic) else None
-        super().__init__(self.model, recipes, stochastic, core.load, lambda: stochastic_core.load())
+        super().__init__(self.model, recipes, stochastic, core.load, core.load_stochastic)
         self.problem = problem
 
     def automatic(self) -> LinkedProgram:

@@ -110,20 +110,10 @@ class Problem(Compilable):
     ) -> Result:
         """Shorthand for `compile(method).solve(...)`, which describes the options."""
         return self.compile(method).solve(
-            start,
-            data,
-            bounds=bounds,
-            fixed=fixed,
-            missing=missing,
-            tol=tol,
-            max_iter=max_iter,
-            max_time=max_time,
-            threads=threads,
-            callback=callback,
-            trace=trace,
-            progress=progress,
+            start, data, bounds=bounds, fixed=fixed, missing=missing, tol=tol, max_iter=max_iter,
+            max_time=max_time, threads=threads, callback=callback, trace=trace, progress=progress,
             strict=strict,
-        )
+        )  # fmt: skip
 
     def solve_many(
         self,
@@ -143,18 +133,9 @@ class Problem(Compilable):
     ) -> BatchResult[Result]:
         """Shorthand for `compile(method).solve_many(...)`, which describes the options."""
         return self.compile(method).solve_many(
-            start,
-            data,
-            bounds=bounds,
-            fixed=fixed,
-            missing=missing,
-            tol=tol,
-            max_iter=max_iter,
-            max_time=max_time,
-            threads=threads,
-            progress=progress,
-            strict=strict,
-        )
+            start, data, bounds=bounds, fixed=fixed, missing=missing, tol=tol, max_iter=max_iter,
+            max_time=max_time, threads=threads, progress=progress, strict=strict,
+        )  # fmt: skip
 
     def _repr_latex_(self) -> str:
         total = " + ".join(

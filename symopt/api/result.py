@@ -6,13 +6,12 @@ import numpy as np
 
 from ..runtime.results.base_result import BaseResult
 lazy from ..inference import plots, prediction, profile, statistics
-lazy from ..inference.estimates import Derived
 
 
 class Result(BaseResult):
     """The answer of a solve, why it stopped, and its uncertainty, which is computed when first asked for."""
 
-    def derived(self, expr: Any, data: Any = None) -> Derived:
+    def derived(self, expr: Any, data: Any = None) -> prediction.Derived:
         """The value and the standard error of a SymPy function of the parameters, or of a list of them."""
         return prediction.derived(self._fit, expr, data)
 

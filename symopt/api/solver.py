@@ -10,7 +10,6 @@ from ..runtime.base_solver import BaseSolver
 from .compilable import Compilable
 from .linking import LinkedProgram
 from .result import Result
-lazy from ..codegen import stochastic_core
 lazy from .export import export
 
 
@@ -28,11 +27,11 @@ class Solver(BaseSolver[Result]):
         """One Cython module: the model's kernels, and the core with this method alone."""
         model, recipe = self._program.model, self._program.stochastic
         if recipe:
-            return stochastic_core.source(
+            return core.stochastic_source(
                 [recipe.template], after=model.source(recipe.passes(model.signature))
             )
         plan = self._program.typical_plan()
-        return model.source(plan.passes) + "\n\n" + core.source([plan.recipe.template], alone=False)
+        return core.source([plan.recipe.template], after=model.source(plan.passes))
 
     def export(self, directory: str | PathLike[str], name: str) -> Path:
         """Write into `directory` a pip-installable package `name` that needs neither SymPy nor symopt."""

@@ -1,6 +1,6 @@
 """Functions of the parameters and predictions at new data, with errors by the delta method."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -12,11 +12,21 @@ from ..expressions.symbols import variables_in
 from ..modelling.losses.distribution import NORMAL, Distribution, Observed
 from ..runtime.inputs.containers import keys_of, listed, name_of
 from ..runtime.results.fit import Fit
-from .estimates import Band, Derived
 from .observed import observed_of, predicting_terms
 from .propagation import Propagation, own_data, plain_table
 
 _MEANS = {None: np.asarray, "log": np.exp, "logit": special.expit, "softmax": special.expit}
+
+
+class Derived(NamedTuple):
+    value: Any
+    stderr: Any
+
+
+class Band(NamedTuple):
+    value: Any
+    low: Any
+    high: Any
 
 
 def derived(fit: Fit, expr: Any, data: Any) -> Derived:

@@ -8,7 +8,8 @@ from typing import Any
 import sympy as sp
 
 from ..expressions.intermediates import subexpressions
-from ..methods import BY_NAME, CovarianceNatural, LevenbergMarquardt, Method
+from ..methods import BY_NAME, Method
+from ..methods.batch import CovarianceNatural, LevenbergMarquardt
 from ..modelling.explicit import write_out
 from ..modelling.formulation import Formulation
 from .change import Change, blocks_of

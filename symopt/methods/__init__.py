@@ -3,44 +3,16 @@
 Each is a frozen record that declares what it needs; its step is the template of the same name.
 """
 
-from ..errors import ModelError
-from .batch import (
-    BFGS,
-    LBFGS,
-    ConjugateGradient,
-    CovarianceNatural,
-    GaussNewton,
-    GradientDescent,
-    LevenbergMarquardt,
-    Metric,
-    NaturalGradient,
-    Newton,
-    NewtonCG,
-    OuterProduct,
-)
-from .method import Method
-from .stochastic import SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
-from .stochastic import Stochastic as Stochastic
+from typing import Any
 
-METHODS: tuple[type[Method], ...] = (
-    GradientDescent,
-    Newton,
-    GaussNewton,
-    LevenbergMarquardt,
-    OuterProduct,
-    NaturalGradient,
-    CovarianceNatural,
-    BFGS,
-    LBFGS,
-    ConjugateGradient,
-    NewtonCG,
-    Metric,
-    SGD,
-    SecondOrderSGD,
-    OnlineBFGS,
-    OnlineLBFGS,
-    Tonga,
-)
+from ..errors import ModelError
+from .batch import *  # noqa: F403
+from .batch import BatchMethod, Metric
+from .method import Method
+from .stochastic import *  # noqa: F403
+from .stochastic import Stochastic
+
+METHODS: list[Any] = [*BatchMethod.__subclasses__(), *Stochastic.__subclasses__()]
 BY_NAME = {method.name: method for method in METHODS if method is not Metric}
 
 

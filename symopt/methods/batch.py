@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import sympy as sp
 
 from ..errors import ModelError
+from ..modelling.explicit import write_out
 from ..runtime.compiled.recipes import Memory, Recipe
-from .method import Method, Totals
-lazy from ..modelling.explicit import write_out
+from .method import COUNT, NOT_NEGATIVE, POSITIVE, Method, Rule, Totals
 
 _SECOND_ORDER: dict[str, Any] = {"max_iter": 2000, "max_iter_per_parameter": 0}
 
@@ -17,7 +17,7 @@ _SECOND_ORDER: dict[str, Any] = {"max_iter": 2000, "max_iter_per_parameter": 0}
 @dataclass(frozen=True)
 class BatchMethod(Method):
     def recipe(self) -> Recipe:
-        return Recipe(self.name, self.template, self.options(), self.metric, **self.needs())
+        return Recipe(self.name, self.template, self.options(), self.metric, **self.needs)
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,8 @@ class GradientDescent(BatchMethod):
     """Steps along the gradient, at the rate `eta` or by a line search."""
 
     name = "gd"
-    eta: float | None = None
-
-    def __post_init__(self) -> None:
-        self._require_positive("eta", optional=True)
-
-    def needs(self) -> dict[str, Any]:
-        return {"max_iter": 100_000}
+    needs = {"max_iter": 100_000}
+    eta: Annotated[float | None, POSITIVE] = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +34,8 @@ class Newton(BatchMethod):
     """Steps by the inverse Hessian. `solve` safeguards it where it is not positive definite."""
 
     name = "newton"
+    needs = _SECOND_ORDER | {"needs_matrix": True}
     metric = "hessian"
-
-    def needs(self) -> dict[str, Any]:
-        return _SECOND_ORDER | {"needs_matrix": True}
 
 
 @dataclass(frozen=True)
@@ -50,11 +43,9 @@ class GaussNewton(BatchMethod):
     """Steps by the inverse of JᵀJ, with a line search."""
 
     name = "gauss_newton"
+    needs = _SECOND_ORDER
     template = "natural"
     metric = "natural"
-
-    def needs(self) -> dict[str, Any]:
-        return _SECOND_ORDER
 
 
 @dataclass(frozen=True)
@@ -65,19 +56,13 @@ class LevenbergMarquardt(BatchMethod):
     """
 
     name = "lm"
+    needs = _SECOND_ORDER
     metric = "natural"
-    damping: float = 1e-3
+    damping: Annotated[float, NOT_NEGATIVE] = 1e-3
     scaling: Literal["marquardt", "identity"] = "marquardt"
-
-    def __post_init__(self) -> None:
-        self._require_not_negative("damping")
-        super().__post_init__()
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         return {"natural": 1, "identity" if self.scaling == "identity" else "diagonal": self.damping}
-
-    def needs(self) -> dict[str, Any]:
-        return _SECOND_ORDER
 
 
 @dataclass(frozen=True)
@@ -85,10 +70,8 @@ class OuterProduct(BatchMethod):
     """Steps by the inverse of Σ gᵢgᵢᵀ. It needs at least as many terms as parameters."""
 
     name = "outer_product"
+    needs = {"spare_terms": 0}
     metric = "outer_product"
-
-    def needs(self) -> dict[str, Any]:
-        return {"spare_terms": 0}
 
 
 @dataclass(frozen=True)
@@ -96,10 +79,8 @@ class NaturalGradient(BatchMethod):
     """Steps by the inverse of the loss's metric pulled back to the parameters: Fisher scoring."""
 
     name = "natural"
+    needs = _SECOND_ORDER
     metric = "natural"
-
-    def needs(self) -> dict[str, Any]:
-        return _SECOND_ORDER
 
 
 @dataclass(frozen=True)
@@ -111,11 +92,9 @@ class CovarianceNatural(BatchMethod):
     """
 
     name = "covariance_natural"
+    needs = property(lambda self: {"spare_terms": 1} if self.prior_variance is None else {})
     metric = "outer_product"
-    prior_variance: float | None = None
-
-    def __post_init__(self) -> None:
-        self._require_positive("prior_variance", optional=True)
+    prior_variance: Annotated[float | None, POSITIVE] = None
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         covariance = {"outer_product": 1 / at.count, "gradient_square": -1 / at.count**2}
@@ -123,19 +102,14 @@ class CovarianceNatural(BatchMethod):
             return covariance
         return {"identity": at.count} | {name: w / self.prior_variance for name, w in covariance.items()}
 
-    def needs(self) -> dict[str, Any]:
-        return {"spare_terms": 1 if self.prior_variance is None else None}
-
 
 @dataclass(frozen=True)
 class BFGS(BatchMethod):
     """Secant updates of a dense inverse Hessian, with a strong Wolfe search."""
 
     name = "bfgs"
+    needs = {"memory": Memory("The matrix of bfgs", '"lbfgs"', per_pair=1)}
     remembers = "differences"
-
-    def needs(self) -> dict[str, Any]:
-        return {"memory": Memory("The matrix of bfgs", '"lbfgs"', per_pair=1)}
 
 
 @dataclass(frozen=True)
@@ -144,17 +118,12 @@ class LBFGS(BatchMethod):
 
     name = "lbfgs"
     remembers = "differences"
-    memory: int = 10
+    memory: Annotated[int, COUNT] = 10
 
-    def __post_init__(self) -> None:
-        self._require_count("memory")
-
+    @property
     def needs(self) -> dict[str, Any]:
-        return {
-            "memory": Memory(
-                "The history of lbfgs", "a smaller memory", 24 * int(self.memory), 2 * int(self.memory)
-            )
-        }
+        pairs = int(self.memory)
+        return {"memory": Memory("The history of lbfgs", "a smaller memory", 24 * pairs, 2 * pairs)}
 
 
 @dataclass(frozen=True)
@@ -171,12 +140,10 @@ class NewtonCG(BatchMethod):
     """Newton's step by conjugate gradient on exact Hessian-vector products. It forms no matrix."""
 
     name = "newton_cg"
+    needs = {"multiplies": "hessian"}
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         return {"hessian": 1}
-
-    def needs(self) -> dict[str, Any]:
-        return {"multiplies": "hessian"}
 
 
 @dataclass(frozen=True)
@@ -187,11 +154,9 @@ class Metric(BatchMethod):
     """
 
     name = "metric"
+    needs = {"needs_matrix": True}
     metric = "custom"
-    matrix: Callable[[Any], Any]
-
-    def __post_init__(self) -> None:
-        self._require("matrix", callable, "a function from a problem to a SymPy matrix")
+    matrix: Annotated[Callable[[Any], Any], Rule(callable, "a function from a problem to a SymPy matrix")]
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -207,6 +172,3 @@ class Metric(BatchMethod):
         if matrix != matrix.T and not matrix.is_symmetric():
             raise ModelError("Metric's function must return a symmetric matrix.")
         return matrix
-
-    def needs(self) -> dict[str, Any]:
-        return {"needs_matrix": True}

@@ -7,7 +7,6 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 from ..errors import ModelError
-from ..runtime.compiled.recipes import BaseRecipe
 
 
 class Totals(NamedTuple):
@@ -20,6 +19,22 @@ class Totals(NamedTuple):
     squared_slope: Any
 
 
+class Rule(NamedTuple):
+    """What an option must be, stated in its annotation. None is allowed where that is the default."""
+
+    holds: Callable[[Any], bool]
+    text: str
+
+
+def number(holds: Callable[[Any], bool], text: str, kind: Any = numbers.Real) -> Rule:
+    return Rule(lambda value: isinstance(value, kind) and -math.inf < value < math.inf and holds(value), text)
+
+
+POSITIVE = number(lambda value: value > 0, "a positive number")
+NOT_NEGATIVE = number(lambda value: value >= 0, "zero or a positive number")
+COUNT = number(lambda value: value > 0, "a positive integer", numbers.Integral)
+
+
 @dataclass(frozen=True)
 class Method:
     """Base class of the methods."""
@@ -29,7 +44,8 @@ class Method:
     """The metric that each step reads, if any."""
     remembers: ClassVar[str | None] = None
     """What later steps keep of earlier ones: "averages", or "differences" of gradients."""
-
+    needs: ClassVar[Any] = {}
+    """The fields of its recipe that differ from their defaults."""
     template: ClassVar[str]
     """Its file, which by default has its name."""
 
@@ -38,15 +54,16 @@ class Method:
             cls.template = cls.name
 
     def __post_init__(self) -> None:
-        for option, choices in self.choices().items():
-            self._require_choice(option, choices)
-
-    def recipe(self) -> BaseRecipe:
-        raise NotImplementedError
-
-    def needs(self) -> dict[str, Any]:
-        """The fields of its recipe that differ from their defaults."""
-        return {}
+        choices = self.choices()
+        for option in fields(self):
+            value, rules = getattr(self, option.name), getattr(option.type, "__metadata__", ())
+            if allowed := choices.get(option.name):
+                rules = [Rule(allowed.__contains__, " or ".join(map(repr, allowed)))]
+            for rule in () if value is None is option.default else rules:
+                if not rule.holds(value):
+                    raise ModelError(
+                        f"{type(self).__name__}: {option.name} must be {rule.text}, not {value!r}."
+                    )
 
     @classmethod
     def option_names(cls) -> list[str]:
@@ -73,29 +90,3 @@ class Method:
         A weight may depend on gᵀg only if "identity" is among them.
         """
         return {self.metric or "identity": 1}
-
-    def _require(self, option: str, holds: Callable[[Any], bool], what: str) -> None:
-        value = getattr(self, option)
-        if not holds(value):
-            raise ModelError(f"{type(self).__name__}: {option} must be {what}, not {value!r}.")
-
-    def _require_positive(self, *options: str, optional: bool = False) -> None:
-        for option in options:
-            if not (optional and getattr(self, option) is None):
-                self._require(option, lambda v: is_finite(v) and v > 0, "a positive number")
-
-    def _require_not_negative(self, option: str) -> None:
-        self._require(option, lambda v: is_finite(v) and v >= 0, "zero or a positive number")
-
-    def _require_count(self, *options: str) -> None:
-        for option in options:
-            self._require(
-                option, lambda v: isinstance(v, numbers.Integral) and int(v) > 0, "a positive integer"
-            )
-
-    def _require_choice(self, option: str, choices: tuple[Any, ...]) -> None:
-        self._require(option, lambda v: v in choices, " or ".join(map(repr, choices)))
-
-
-def is_finite(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and math.isfinite(value)

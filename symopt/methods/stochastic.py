@@ -1,15 +1,18 @@
 """The methods that step on minibatches. Each one's template is in templates/stochastic/."""
 
 import math
-import numbers
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal
+from numbers import Integral
+from typing import Annotated, Any, Literal
 
+from ..errors import ModelError
 from ..runtime.compiled.recipes import Memory, StochasticRecipe, damping_share
-from .method import Method, Totals, is_finite
+from .method import COUNT, NOT_NEGATIVE, POSITIVE, Method, Totals, number
 
-_DENSE = {"learnt_directions": math.inf}
+_SHARE = number(lambda value: 0 < value <= 1, "above 0 and at most 1")
+_FEW = number(lambda value: value <= 500, "at most 500")
 _SECANT = {"is_secant": True, "helpers": ("secant",)}
+_SQUARE = Memory("The memory of online_bfgs", '"online_lbfgs", "tonga" or "sgd"', per_pair=3)
 
 
 @dataclass(frozen=True)
@@ -22,29 +25,16 @@ class Stochastic(Method):
     """
 
     remembers = "averages"
-    eta: float | None = None
+    eta: Annotated[float | None, POSITIVE] = None
     _: KW_ONLY
-    decay: float | None = None
-    batch_size: int = 100
-    epochs: int | None = None
-    seed: int = 0
-    total_rows: int | None = None
+    decay: Annotated[float | None, NOT_NEGATIVE] = None
+    batch_size: Annotated[int, COUNT] = 100
+    epochs: Annotated[int | None, COUNT] = None
+    seed: Annotated[int, number(lambda v: 0 <= v < 2**53, "an integer from 0 to 2**53 - 1", Integral)] = 0
+    total_rows: Annotated[int | None, COUNT] = None
 
     def recipe(self) -> StochasticRecipe:
-        return StochasticRecipe(self.name, self.template, self.options(), self.metric, **self.needs())
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_positive("eta", optional=True)
-        self._require_count("batch_size")
-        self._require_count(*(name for name in ("epochs", "total_rows") if getattr(self, name) is not None))
-        if self.decay is not None:
-            self._require_not_negative("decay")
-        self._require(
-            "seed",
-            lambda v: isinstance(v, numbers.Integral) and 0 <= int(v) < 2**53,
-            "an integer from 0 to 2**53 - 1",
-        )
+        return StochasticRecipe(self.name, self.template, self.options(), self.metric, **self.needs)
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         return {self.metric: 1} if self.metric else {"identity": at.rows}
@@ -55,13 +45,8 @@ class SGD(Stochastic):
     """Steps along v = `momentum`·v + g. With `average`, the answer is a mean of the iterates."""
 
     name = "sgd"
-    momentum: float = 0.0
-    average: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("momentum", lambda v: is_finite(v) and 0 <= v < 1, "at least 0 and less than 1")
-        self._require_choice("average", (False, True))
+    momentum: Annotated[float, number(lambda v: 0 <= v < 1, "at least 0 and less than 1")] = 0.0
+    average: Literal[False, True] = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,10 +54,8 @@ class SecondOrderSGD(Stochastic):
     """Steps by the inverse of a running mean of the natural metric, or of an objective's Hessian."""
 
     name = "second_order_sgd"
+    needs = {"learnt_directions": math.inf, "most_parameters": 2000}
     metric = "natural"
-
-    def needs(self) -> dict[str, Any]:
-        return {**_DENSE, "most_parameters": 2000}
 
 
 def _first_secant_metric(at: Totals, share: float, damping: float) -> dict[str, Any]:
@@ -89,24 +72,13 @@ class OnlineBFGS(Stochastic):
     """
 
     name = "online_bfgs"
+    needs = {**_SECANT, "learnt_directions": math.inf, "memory": _SQUARE}
     remembers = "differences"
-    c: float = 0.001
-    damping: float = 0.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require("c", lambda v: is_finite(v) and 0 < v <= 1, "above 0 and at most 1")
-        self._require_not_negative("damping")
+    c: Annotated[float, _SHARE] = 0.001
+    damping: Annotated[float, NOT_NEGATIVE] = 0.0
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         return _first_secant_metric(at, min(1e-8 / self.c, 0.1), self.damping)
-
-    def needs(self) -> dict[str, Any]:
-        return {
-            **_DENSE,
-            **_SECANT,
-            "memory": Memory("The memory of online_bfgs", '"online_lbfgs", "tonga" or "sgd"', per_pair=3),
-        }
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,21 +87,17 @@ class OnlineLBFGS(Stochastic):
 
     name = "online_lbfgs"
     remembers = "differences"
-    memory: int = 10
-    damping: float = 0.0
+    memory: Annotated[int, COUNT] = 10
+    damping: Annotated[float, NOT_NEGATIVE] = 0.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._require_count("memory")
-        self._require_not_negative("damping")
-
-    def step_metric(self, at: Totals) -> dict[str, Any]:
-        return _first_secant_metric(at, 1e-8, self.damping)
-
+    @property
     def needs(self) -> dict[str, Any]:
         pairs = int(self.memory)
         memory = Memory("The memory of online_lbfgs", "a smaller memory", 3 * pairs, 2 * pairs)
         return {**_SECANT, "learnt_directions": 5 * pairs, "memory": memory}
+
+    def step_metric(self, at: Totals) -> dict[str, Any]:
+        return _first_secant_metric(at, 1e-8, self.damping)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,29 +109,26 @@ class Tonga(Stochastic):
     """
 
     name = "tonga"
-    rank: int = 5
-    refresh: int = 10
-    gamma: float = 0.995
-    damping: float | None = None
+    rank: Annotated[int, COUNT, _FEW] = 5
+    refresh: Annotated[int, COUNT, _FEW] = 10
+    gamma: Annotated[float, _SHARE] = 0.995
+    damping: Annotated[float | None, POSITIVE] = None
     blocks: Literal[None, "auto"] = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._require_count("rank", "refresh")
-        for option in ("rank", "refresh"):
-            self._require(option, lambda v: v <= 500, "at most 500")
-        self._require("gamma", lambda v: is_finite(v) and 0 < v <= 1, "above 0 and at most 1")
-        self._require("gamma", lambda v: v**self.refresh > 1e-100, "such that gamma**refresh exceeds 1e-100")
-        self._require_positive("damping", optional=True)
+        if not self.gamma**self.refresh > 1e-100:
+            raise ModelError(
+                f"Tonga: gamma must be such that gamma**refresh exceeds 1e-100, not {self.gamma!r}."
+            )
+
+    @property
+    def needs(self) -> dict[str, Any]:
+        width = int(self.rank + self.refresh)
+        memory = Memory("The memory of tonga", "a lower rank or refresh", 0, 2 * width, 0, 2 * width**2)
+        return {"has_blocks": True, "helpers": ("gram",), "memory": memory}
 
     def step_metric(self, at: Totals) -> dict[str, Any]:
         square, blocks = ("block_square", at.blocks) if self.blocks else ("gradient_square", 1)
         damping = self.damping or damping_share(at.rows) * at.squared_slope / (at.rows**2 * blocks)
         return {"identity": at.rows, square: 1 / (at.rows * damping)}
-
-    def needs(self) -> dict[str, Any]:
-        columns = int(self.rank + self.refresh)
-        memory = Memory(
-            "The memory of tonga", "a lower rank or refresh", 0, 2 * columns, per_block=2 * columns**2
-        )
-        return {"has_blocks": True, "helpers": ("gram",), "memory": memory}

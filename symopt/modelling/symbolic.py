@@ -75,21 +75,8 @@ class _StandIn(sp.Function):
         return slope if self.original is sp.frac else sp.S.Zero
 
 
-_STAND_INS: dict[Any, Any] = {
-    function: type(f"real_{function.__name__}", (_StandIn,), {"original": function})
-    for function in (
-        sp.Abs,
-        sp.sign,
-        sp.re,
-        sp.im,
-        sp.arg,
-        sp.conjugate,
-        sp.floor,
-        sp.ceiling,
-        sp.frac,
-        sp.Mod,
-    )
-}
+_REAL_ONLY = sp.Abs, sp.sign, sp.re, sp.im, sp.arg, sp.conjugate, sp.floor, sp.ceiling, sp.frac, sp.Mod
+_STAND_INS: dict[Any, Any] = {f: type(f"real_{f.__name__}", (_StandIn,), {"original": f}) for f in _REAL_ONLY}
 
 
 def gradient(row: Row, params: Sequence[sp.Symbol]) -> sp.Matrix:

@@ -9,7 +9,7 @@ import sympy as sp
 
 from ..expressions.functions import erfcx, sigmoid, softplus, voigt
 from ..expressions.intermediates import let
-from ..graph.function_table import COMPOSITES, FUNCTIONS, Function
+from ..graph.function_table import COMPOSITES, FUNCTIONS, Composite, Function
 from ..graph.numpy_lowering import callee_of
 
 

@@ -13,7 +13,8 @@ from scipy.special import expit
 
 import symopt as so
 from benchmarks.networks import classifier, error_rate, initial_weights
-from symopt.methods import BY_NAME, SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
+from symopt.methods import BY_NAME
+from symopt.methods.stochastic import SGD, OnlineBFGS, OnlineLBFGS, SecondOrderSGD, Tonga
 
 NAMES = ["sgd", "second_order_sgd", "online_bfgs", "online_lbfgs", "tonga"]
 D = 50

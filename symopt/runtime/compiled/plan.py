@@ -1,16 +1,12 @@
 """The choices that a solve makes before it begins: the method, its passes and how it stores the metric."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
 from ..abi import PASSES
 from ..inputs.parameters import Layout
-from ..linear.blocks import Blocks, LinearPlan, arrow, dense
+from ..linear.blocks import arrow, dense
+from ..linear.solvers import LinearPlan
 from ..machine import require_memory
 from ..signature import Kernels
 from .recipes import Recipe
-
-TOL = 1e-8
 
 ALWAYS_DENSE = 40
 """Up to this many parameters, groups are not worth exploiting."""
@@ -25,40 +21,36 @@ MATRICES = 8
 LARGEST_KEPT = 64
 """A result keeps the metric of up to this many parameters. Beyond, error bars read the data again."""
 
-LINEAR_SOLVERS: dict[str, Callable[[Blocks], bool] | None] = {
-    "cholesky": lambda blocks: True,
-    "qr": None,
-    "spectral": None,
-    "conjugate_gradient": None,
-}
-"""The files of templates/linear/, each after those that it builds on, and the stored metrics that it suits.
-
-A solve starts with the last that suits. The others take over where that loses digits, or no matrix is stored.
-"""
 
 AUTO_CHOICES = ("lm", "newton", "lbfgs")
 
 
-@dataclass(frozen=True, kw_only=True)
 class Plan(LinearPlan):
-    recipe: Recipe
-    layout: Layout
-    method_pass: str
-    """The pass that the method's own steps read."""
-    metric: str
-    """The metric in which the answer is certified."""
-    predicts: bool
-    squares: bool
-    likelihood: bool
-    linear: bool
-    amplitudes: tuple[int, ...]
-    """The parameters that enter the predictions linearly."""
-    max_iter: int
-    tol: float = TOL
+    tol = 1e-8
 
-    @property
-    def keeps_metric(self) -> bool:
-        return self.layout.size <= LARGEST_KEPT and self.stores_metric and not self.blocks.size
+    def __init__(self, kernels: Kernels, recipe: Recipe, layout: Layout) -> None:
+        self.recipe, self.layout, signature, size = recipe, layout, kernels.signature, layout.size
+        has_blocks = size > ALWAYS_DENSE and (recipe.metric is None or PASSES[recipe.metric].has_blocks)
+        blocks, predicts = arrow(signature, layout) if has_blocks else dense(size), signature.predicts
+        stores = recipe.needs_matrix or blocks.width <= (WIDEST if recipe.metric else WIDEST_FOR_CERTIFICATE)
+        if recipe.needs_matrix:
+            what = f"The matrices of {recipe.name} for {size:,} parameters"
+            require_memory(MATRICES * size * blocks.width, what, '"newton_cg" or "lbfgs"')
+        if recipe.memory:
+            recipe.memory.require(size)
+        has_diagonal = predicts and not stores and kernels.offers("natural_diagonal")
+        super().__init__(blocks, stores, predicts and kernels.offers("whitened"), has_diagonal)
+        self.method_pass = recipe.metric if recipe.metric and stores else "gradient"
+        """The pass that the method's own steps read."""
+        self.metric = "natural" if predicts and recipe.metric != "hessian" else "hessian"
+        """The metric in which the answer is certified."""
+        self.keeps_metric = size <= LARGEST_KEPT and stores and not blocks.size
+        self.predicts, self.squares = predicts, signature.squares
+        self.likelihood = any(term.noise in ("expected", "observed") for term in signature.terms)
+        self.linear = self.squares and len(signature.linear) == len(signature.params)
+        self.amplitudes = signature.linear if predicts else ()
+        """The parameters that enter the predictions linearly."""
+        self.max_iter = max(recipe.max_iter, recipe.max_iter_per_parameter * size)
 
     @property
     def step_passes(self) -> tuple[str, ...]:
@@ -75,10 +67,7 @@ class Plan(LinearPlan):
         return tuple(dict.fromkeys(self.step_passes + last))
 
     def _products(self, metric: str) -> tuple[str, ...]:
-        return (
-            str(PASSES[metric].times),
-            *(["natural_diagonal"] if metric == "natural" and self.has_diagonal else []),
-        )
+        return str(PASSES[metric].times), *["natural_diagonal"] * (metric == "natural" and self.has_diagonal)
 
 
 def choose(kernels: Kernels, layout: Layout) -> str:
@@ -87,32 +76,3 @@ def choose(kernels: Kernels, layout: Layout) -> str:
     if kernels.signature.predicts:
         return "lm" if width <= WIDEST or kernels.offers("natural_diagonal") else "lbfgs"
     return "newton" if width <= WIDEST_FOR_NEWTON else "lbfgs"
-
-
-def make_plan(kernels: Kernels, recipe: Recipe, layout: Layout) -> Plan:
-    signature, size = kernels.signature, layout.size
-    has_blocks = size > ALWAYS_DENSE and (recipe.metric is None or PASSES[recipe.metric].has_blocks)
-    blocks, predicts = arrow(signature, layout) if has_blocks else dense(size), signature.predicts
-    stores = recipe.needs_matrix or blocks.width <= (WIDEST if recipe.metric else WIDEST_FOR_CERTIFICATE)
-    if recipe.needs_matrix:
-        what = f"The matrices of {recipe.name} for {size:,} parameters"
-        require_memory(MATRICES * size * blocks.width, what, '"newton_cg" or "lbfgs"')
-    if recipe.memory:
-        recipe.memory.require(size)
-    return Plan(
-        recipe=recipe,
-        layout=layout,
-        blocks=blocks,
-        linear_solver=[name for name, suits in LINEAR_SOLVERS.items() if suits and suits(blocks)][-1],
-        method_pass=recipe.metric if recipe.metric and stores else "gradient",
-        metric="natural" if predicts and recipe.metric != "hessian" else "hessian",
-        stores_metric=stores,
-        predicts=predicts,
-        squares=signature.squares,
-        likelihood=any(term.noise in ("expected", "observed") for term in signature.terms),
-        linear=signature.squares and len(signature.linear) == len(signature.params),
-        amplitudes=signature.linear if predicts else (),
-        has_whitened=predicts and kernels.offers("whitened"),
-        has_diagonal=predicts and not stores and kernels.offers("natural_diagonal"),
-        max_iter=max(recipe.max_iter, recipe.max_iter_per_parameter * size),
-    )

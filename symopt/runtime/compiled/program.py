@@ -16,7 +16,7 @@ from ..signature import Kernels, Signature
 from ..status import MESSAGES
 from .evaluation import Evaluation
 from .host import Host
-from .plan import Plan, choose, make_plan
+from .plan import Plan, choose
 from .recipes import Recipe, StochasticRecipe
 
 LAYOUTS_KEPT = 8
@@ -74,7 +74,7 @@ class Program(Origin):
         planned = self._plans.get(layout)
         if planned is None:
             name = choose(self.kernels, layout) if len(self.recipes) > 1 else next(iter(self.recipes))
-            planned = make_plan(self.kernels, self.recipes[name], layout), []
+            planned = Plan(self.kernels, self.recipes[name], layout), []
             _remember(self._plans, layout, planned)
         return planned
 

@@ -1,9 +1,10 @@
 """Solving a batch on threads. Each converts, checks and solves a chunk at a time, mostly without the GIL."""
 
 import math
-import threading
-from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,53 +35,35 @@ def solve_batch(program: Program, batch: Batch, limits: Limits, advance: Callabl
     records = records_for(batch.signature, plan, batch.size)
     metric = next(iter(kept_matrices(batch.signature, plan)), None)
     threads = limits.threads or default_threads()
-    waiting = deque(_divide(batch, plan, threads))
+    chunks = list(_divide(batch, plan, threads))
     workspaces = [
-        program.core().BatchWorkspace(Host(program.kernels), plan) for _ in range(min(threads, len(waiting)))
+        program.core().BatchWorkspace(Host(program.kernels), plan) for _ in range(min(threads, len(chunks)))
     ]
     for workspace in workspaces:  # Threads that find no chunk share the rows of a fit instead.
         workspace.set_limits(limits._replace(threads=threads // len(workspaces)))
-    errors: list[BaseException] = []
+    waiting = iter(chunks)  # Threads may share a list's iterator.
 
-    def work(workspace: Any) -> None:
+    @contextmanager
+    def stopping_all_on_error() -> Iterator[None]:
         try:
-            while waiting and (fits := _next(waiting)):
-                _solve_chunk(
-                    workspace, Chunk(batch, fits), records.select(slice(fits.start, fits.stop)), metric
-                )
-                advance(len(fits))
-        except BaseException as error:
-            stop(error)
+            yield
+        except BaseException:
+            chunks.clear()
+            for workspace in workspaces:
+                workspace.interrupt()
+            raise
 
-    def stop(error: BaseException) -> None:
-        errors.append(error)
-        waiting.clear()
-        for workspace in workspaces:
-            workspace.interrupt()
+    @stopping_all_on_error()
+    def work(workspace: Any) -> None:
+        for fits in waiting:
+            _solve_chunk(workspace, Chunk(batch, fits), records.select(slice(fits.start, fits.stop)), metric)
+            advance(len(fits))
 
     # No thread outlives the call, so a later fork is safe.
-    helpers = [threading.Thread(target=work, args=(workspace,)) for workspace in workspaces[1:]]
-    try:
-        for helper in helpers:
-            helper.start()
-        for workspace in workspaces[:1]:
-            work(workspace)
-        for helper in helpers:
-            helper.join()
-    except BaseException as error:
-        stop(error)
-        for helper in filter(threading.Thread.is_alive, helpers):
-            helper.join()
-    if errors:
-        raise errors[0]
+    with ThreadPoolExecutor(threads) as pool, stopping_all_on_error():
+        helpers = pool.map(work, workspaces[1:])
+        list(chain(map(work, workspaces[:1]), helpers))
     return records
-
-
-def _next(waiting: deque[range]) -> range | None:
-    try:
-        return waiting.popleft()
-    except IndexError:  # Another thread took the last.
-        return None
 
 
 def _divide(batch: Batch, plan: Plan, threads: int) -> Iterator[range]:

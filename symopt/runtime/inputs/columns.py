@@ -60,9 +60,11 @@ def data_of(signature: Signature, columns: Sequence[np.ndarray], rows: Sequence[
     return Data(tuple(columns), tuple(row_stride(*pair) for pair in pairs), tuple(rows), extents)
 
 
-def copy_of(signature: Signature, data: Data) -> Data:
-    own = data_of(signature, [np.array(column, order="C") for column in data.columns], data.rows)
-    reduced = {term: (copy_of(signature, part), kept) for term, (part, kept) in data.reduced.items()}
+def packed(signature: Signature, data: Data, copy: bool = False) -> Data:
+    """The same in aligned, contiguous arrays."""
+    columns = [np.array(c, order="C", copy=copy or not c.flags.aligned or None) for c in data.columns]
+    own = data_of(signature, columns, data.rows)
+    reduced = {term: (packed(signature, part, copy), kept) for term, (part, kept) in data.reduced.items()}
     return replace(data, columns=own.columns, strides=own.strides, reduced=reduced)
 
 

@@ -24,22 +24,6 @@ class Blocks:
     """In that order, the column of each one's diagonal entry in the factor."""
 
 
-@dataclass(frozen=True)
-class LinearPlan:
-    """What the core's linear solvers are set up from."""
-
-    blocks: Blocks
-    linear_solver: str
-    """The one that a stored metric starts with."""
-    stores_metric: bool = True
-    has_whitened: bool = False
-    has_diagonal: bool = False
-
-    @property
-    def stored_width(self) -> int:
-        return self.blocks.width * self.stores_metric
-
-
 def dense(size: int) -> Blocks:
     places = list(range(size))
     return Blocks(size, 0, 0, places, places, places)

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .blocks import LinearPlan, dense
+from .blocks import dense
+from .solvers import LinearPlan
 
 _EPSILON = np.finfo(float).eps
 EIGENVALUE_FLOOR = 1024 * _EPSILON
@@ -245,7 +246,7 @@ def invert(information: Arrow, free: np.ndarray) -> Inverse:
 
 @cache
 def inverter(core: ModuleType, size: int) -> Any:
-    return core.Inverter(LinearPlan(dense(size), "cholesky"))
+    return core.Inverter(LinearPlan(dense(size)))
 
 
 def invert_dense(core: ModuleType, information: np.ndarray, free: np.ndarray) -> Inverse:

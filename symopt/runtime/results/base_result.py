@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +17,10 @@ from .state import Trace
 from .uncertainty import KINDS, is_estimated
 
 
+def _from_outcome(path: str, doc: str = "") -> Any:
+    return property(attrgetter(f"_outcome.{path}"), doc=doc)
+
+
 class BaseResult:
     """A result without what needs the formulas, as an exported solver gives it."""
 
@@ -26,39 +31,14 @@ class BaseResult:
     def _fit(self) -> Fit:
         return Fit(self._outcome)
 
-    @property
-    def value(self) -> float:
-        """f at the answer."""
-        return self._outcome.answer.value
-
-    @property
-    def converged(self) -> bool:
-        return self._outcome.converged
-
-    @property
-    def status(self) -> str:
-        return self._outcome.status
-
-    @property
-    def message(self) -> str:
-        return self._outcome.message
-
-    @property
-    def method(self) -> str:
-        return self._outcome.method
-
-    @property
-    def iterations(self) -> int:
-        return self._outcome.answer.iterations
-
-    @property
-    def evaluations(self) -> int:
-        """The passes over the data."""
-        return self._outcome.answer.evaluations
-
-    @property
-    def trace(self) -> Trace | None:
-        return self._outcome.trace
+    value: float = _from_outcome("answer.value", "f at the answer.")
+    converged: bool = _from_outcome("converged")
+    status: str = _from_outcome("status")
+    message: str = _from_outcome("message")
+    method: str = _from_outcome("method")
+    iterations: int = _from_outcome("answer.iterations")
+    evaluations: int = _from_outcome("answer.evaluations", "The passes over the data.")
+    trace: Trace | None = _from_outcome("trace")
 
     @property
     def x(self) -> np.ndarray:

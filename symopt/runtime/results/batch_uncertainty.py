@@ -10,7 +10,7 @@ from ..compiled.program import Origin
 from ..linear.inverse import invert_stack
 from ..signature import Signature
 from ..status import CONVERGED
-from .uncertainty import Uncertainty, count_rows, default_kind, default_matrices, uncertainty_of
+from .uncertainty import Uncertainty, count_rows, default_kind, default_matrices, is_estimated
 
 
 def kept_matrices(signature: Signature, plan: Plan) -> tuple[str, ...]:
@@ -39,16 +39,10 @@ def batch_uncertainty(origin: Origin, rows: Sequence[int], records: Records) -> 
     d, free, kind = flags.shape[1], flags & (ON_BOUND | IS_FIXED) == 0, default_kind(signature)
     information = lower_triangles(records.information, d)
     inverse, undetermined = invert_stack(origin.core(), information, records.is_qr, free)
-    return uncertainty_of(
-        signature,
-        kind,
-        inverse,
-        inverse.stacked_sandwich(lower_triangles(records.meat, d))
-        if kind == "sandwich"
-        else inverse.covariance,
-        value=records.value,
-        observations=observations(signature, rows, records),
-        converged=converged,
-        at_bound=(flags & ON_BOUND != 0) | ~converged[:, None],  # Neither has an error bar.
-        undetermined=undetermined | (free & (flags & MARKS != 0)),
+    meat = lower_triangles(records.meat, d) if kind == "sandwich" else None
+    scaled = inverse.covariance if meat is None else inverse.stacked_sandwich(meat)
+    facts = is_estimated(signature), records.value, observations(signature, rows, records), converged
+    without_errors = (flags & ON_BOUND != 0) | ~converged[:, None]
+    return Uncertainty(
+        kind, inverse, scaled, *facts, without_errors, undetermined | (free & (flags & MARKS != 0))
     )

@@ -29,8 +29,8 @@ from .uncertainty import (
     default_kind,
     inverted_metric,
     is_cheap,
+    is_estimated,
     require_likelihood,
-    uncertainty_of,
 )
 
 
@@ -65,17 +65,9 @@ class Fit:
         undetermined = inverse.undetermined()
         if marked := outcome.undetermined:
             undetermined[marked] |= free[marked]
-        return uncertainty_of(
-            signature,
-            kind,
-            inverse,
-            matrices.sandwich(inverse) if kind == "sandwich" else inverse.covariance,
-            value=self.value,
-            observations=self.observations,
-            converged=outcome.converged,
-            at_bound=at_bound,
-            undetermined=undetermined,
-        )
+        scaled = matrices.sandwich(inverse) if kind == "sandwich" else inverse.covariance
+        facts = is_estimated(signature), self.value, self.observations, outcome.converged
+        return Uncertainty(kind, inverse, scaled, *facts, at_bound, undetermined)
 
 
 class _Matrices:

@@ -9,7 +9,7 @@ import numpy as np
 from ...errors import DataError
 from ..abi import LARGEST_COPIED, RUNS_OFF, WITHOUT_EFFECT, Answer, Request
 from ..compiled.program import Origin, Program
-from ..inputs.columns import Data, copy_of, data_of
+from ..inputs.columns import Data, data_of, packed
 from ..inputs.containers import listed
 from ..inputs.indices import check_indices
 from ..inputs.parameters import Layout, Parameters
@@ -104,7 +104,9 @@ class Outcome:
         """So that refilling the user's arrays cannot change it."""
         data = self.inputs.data
         if not data.is_remote and sum(column.size for column in data.columns) <= LARGEST_COPIED:
-            self.inputs = self._given = replace(self.inputs, data=copy_of(self.origin.signature, data))
+            self.inputs = self._given = replace(
+                self.inputs, data=packed(self.origin.signature, data, copy=True)
+            )
 
     def reread(self) -> tuple[Program, Inputs]:
         """What further passes need, if the data is still there and still gives the same f."""

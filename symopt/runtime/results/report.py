@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from html import escape
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 lazy import pandas as pd
@@ -19,21 +19,9 @@ _ENTRIES_SHOWN = 5
 _STRONG_CORRELATION = 0.95
 
 
-class Statistics(Protocol):
-    """Each is computed when it is read."""
-
-    @property
-    def chi2(self) -> float: ...
-    @property
-    def loglik(self) -> float: ...
-    @property
-    def aic(self) -> float: ...
-    @property
-    def bic(self) -> float: ...
-
-
-def text(fit: Fit, statistics: Statistics) -> str:
-    table, remarks = _contents(fit, statistics)
+def text(fit: Fit, result: Any) -> str:
+    """`result` gives χ² and the likelihood, which may need the formulas."""
+    table, remarks = _contents(fit, result)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [
         "  ".join(
@@ -44,8 +32,8 @@ def text(fit: Fit, statistics: Statistics) -> str:
     return "\n".join([*_headline(fit), "", *lines, "", *remarks])
 
 
-def html(fit: Fit, statistics: Statistics) -> str:
-    table, remarks = _contents(fit, statistics)
+def html(fit: Fit, result: Any) -> str:
+    table, remarks = _contents(fit, result)
 
     def row(cells: list[str], tag: str) -> str:
         return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
@@ -97,7 +85,7 @@ def _notes(fit: Fit, uncertainty: Uncertainty | None) -> np.ndarray:
     return notes
 
 
-def _contents(fit: Fit, statistics: Statistics) -> tuple[list[list[str]], list[str]]:
+def _contents(fit: Fit, result: Any) -> tuple[list[list[str]], list[str]]:
     uncertainty, excuse = _uncertainty(fit)
     layout, x, notes = fit.layout, fit.x, _notes(fit, uncertainty)
     errors = np.full(layout.size, np.nan) if uncertainty is None else uncertainty.stderr()
@@ -111,7 +99,7 @@ def _contents(fit: Fit, statistics: Statistics) -> tuple[list[list[str]], list[s
         if hidden := list(notes[shown.stop : entries.stop]):
             counts = (f"{hidden.count(note)} {note}" for note in sorted(set(hidden)) if note)
             table.append([f"{name}: {len(hidden)} more", "", "", ", ".join(counts)])
-    return table, [excuse] if uncertainty is None else list(_remarks(fit, statistics, uncertainty))
+    return table, [excuse] if uncertainty is None else list(_remarks(fit, result, uncertainty))
 
 
 def _rounded(value: float, error: float) -> str:
@@ -121,21 +109,21 @@ def _rounded(value: float, error: float) -> str:
     return f"{value:{'#' if known else ''}.{min(max(digits, 6), 15)}g}".rstrip(".")
 
 
-def _remarks(fit: Fit, statistics: Statistics, uncertainty: Uncertainty) -> Iterator[str]:
+def _remarks(fit: Fit, result: Any, uncertainty: Uncertainty) -> Iterator[str]:
     dof = uncertainty.dof
     yield _convention(fit, uncertainty)
     counts = f"{fit.observations} observations, {dof} degrees of freedom"
     if not fit.signature.squares:
         yield from [f"{counts}."] if dof >= 0 else []
     elif uncertainty.noise_variance is not None:
-        yield f"{counts}; sum of squares = {statistics.chi2:.6g}."
+        yield f"{counts}; sum of squares = {result.chi2:.6g}."
     else:
-        yield f"{counts}; chi-square = {statistics.chi2:.6g}" + (
-            f", reduced {statistics.chi2 / dof:.4g}." if dof > 0 else "."
+        yield f"{counts}; chi-square = {result.chi2:.6g}" + (
+            f", reduced {result.chi2 / dof:.4g}." if dof > 0 else "."
         )
     with suppress(SymoptError):
-        bic = f", BIC = {statistics.bic:.7g}" if fit.observations else ""
-        yield f"Log-likelihood = {statistics.loglik:.7g}, AIC = {statistics.aic:.7g}{bic}."
+        bic = f", BIC = {result.bic:.7g}" if fit.observations else ""
+        yield f"Log-likelihood = {result.loglik:.7g}, AIC = {result.aic:.7g}{bic}."
     label = fit.layout.label
     if (undetermined := np.flatnonzero(uncertainty.undetermined)).size:
         rank = f"rank {uncertainty.inverse.rank} of {np.count_nonzero(uncertainty.inverse.scale)}"

@@ -28,13 +28,29 @@ class Uncertainty:
     inverse: Inverse
     scaled: Factored
     """The covariance in the units of `inverse`, less `multiplier`."""
-    multiplier: Any
-    """s² where it scales the covariance, NaN where nothing can be said, and otherwise 1."""
-    noise_variance: Any
-    """s², if the noise level is estimated."""
-    dof: Any
+    is_estimated: bool
+    """Whether the noise level comes from the residuals."""
+    value: Any
+    observations: Any
+    converged: Any
     at_bound: np.ndarray
     undetermined: np.ndarray
+
+    @property
+    def dof(self) -> Any:
+        return self.observations - self.inverse.rank
+
+    @cached_property
+    def noise_variance(self) -> Any:
+        """s², if the noise level is estimated."""
+        return 2 * self.value / np.where(self.dof > 0, self.dof, np.nan)[()] if self.is_estimated else None
+
+    @cached_property
+    def multiplier(self) -> Any:
+        """s² where it scales the covariance, NaN where nothing can be said, and otherwise 1."""
+        if self.kind == "sandwich":
+            return np.where(self.converged & (self.dof > 0), 1.0, np.nan)[()]
+        return np.where(self.converged, self.noise_variance if self.is_estimated else 1.0, np.nan)[()]
 
     def stderr(self) -> np.ndarray:
         variances = np.maximum(self.scaled.diagonal(), 0) * self.multiplier[..., None]
@@ -142,26 +158,3 @@ def count_rows(signature: Signature, rows: Any) -> Any:
 def is_cheap(signature: Signature, layout: Layout) -> bool:
     """Whether error bars may be computed without being asked for."""
     return layout.size - group_indices(signature, layout).size <= LARGEST_CHEAP
-
-
-def uncertainty_of(
-    signature: Signature,
-    kind: str,
-    inverse: Inverse,
-    scaled: Factored,
-    *,
-    value: Any,
-    observations: Any,
-    converged: Any,
-    at_bound: np.ndarray,
-    undetermined: np.ndarray,
-) -> Uncertainty:
-    """Of one fit, or of many along a first axis."""
-    dof = observations - inverse.rank
-    estimable = np.where(dof > 0, dof, np.nan)[()]
-    noise_variance = 2 * value / estimable if is_estimated(signature) else None
-    multiplier = (
-        estimable / estimable if kind == "sandwich" else 1 if noise_variance is None else noise_variance
-    )
-    multiplier = np.where(converged, multiplier, np.nan)[()]
-    return Uncertainty(kind, inverse, scaled, multiplier, noise_variance, dof, at_bound, undetermined)

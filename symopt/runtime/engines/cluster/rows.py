@@ -11,7 +11,7 @@ import numpy as np
 from ....errors import DataError
 from ...abi import Limits
 from ...compiled.program import Program
-from ...inputs.columns import Data, as_rows, data_of
+from ...inputs.columns import Data, as_rows, packed
 from ...inputs.containers import is_dask, unconverted
 from ...inputs.indices import check_indices
 from ...inputs.parameters import Layout, Parameters
@@ -28,14 +28,14 @@ class ChunkedData(Data):
     is_remote = True
     blocks: tuple[Any, ...] = ()
     """Each a delayed `Data` in which only one term has rows, or None if all were omitted."""
-    run_on: Callable[..., Any] = field(default=print, repr=False)
+    worker: Any = field(default=None, repr=False)
 
     def run_pass(
         self, name: str, x: np.ndarray, v: np.ndarray | None, out: np.ndarray, grouped: bool
     ) -> None:
         if not out.size:
             raise _not_here()
-        parts = self._map(_run_pass, name, x, v, grouped)
+        parts = self._map(self.worker.run_pass, name, x, v, grouped)
         if name == "whitened":
             out[:] = np.ravel(np.linalg.qr(np.reshape(parts, (-1, x.size + 1)), mode="r"))
             return
@@ -44,13 +44,15 @@ class ChunkedData(Data):
                 out += part
 
     def explain_non_finite(self, inputs: Inputs) -> str:
-        return next(iter(self._map(_explain_non_finite, inputs.parameters)), MESSAGES["not_finite"])
+        return next(
+            iter(self._map(self.worker.explain_non_finite, inputs.parameters)), MESSAGES["not_finite"]
+        )
 
     def of_term(self, term: int) -> tuple[tuple[np.ndarray, ...], tuple[int, ...]]:
         raise _not_here()
 
     def _map(self, function: Callable[..., Any], *args: Any) -> list[Any]:
-        task = dask.delayed(partial(self.run_on, function, args), name="evaluate")
+        task = dask.delayed(lambda data: data and function(data, *args), name="evaluate")
         return [found for found in dask.compute(*map(task, self.blocks)) if found is not None]
 
 
@@ -87,8 +89,8 @@ def check_chunks(
     *rows, zero_weights = counts.tolist()
     if not all(rows):
         raise NoRowsLeft("No rows are left after omitting those with NaN.")
-    run_on = partial(_run_on, pickled, layout, (limits and limits.threads) or 1)
-    return ChunkedData((), (), tuple(rows), zero_weights=zero_weights, blocks=tuple(blocks), run_on=run_on)
+    worker = _Worker(pickled, layout, (limits and limits.threads) or 1)
+    return ChunkedData((), (), tuple(rows), zero_weights=zero_weights, blocks=tuple(blocks), worker=worker)
 
 
 def _cut(signature: Signature, term: int, columns: list[Any]) -> Iterator[tuple[int, list[Any]]]:
@@ -130,44 +132,19 @@ def _count(data: Data | None, terms: int) -> tuple[int, ...]:
     return (0,) * (terms + 1) if data is None else (*data.rows, data.zero_weights)
 
 
-def _run_on(
-    pickled: bytes,
-    layout: Layout,
-    threads: int,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    data: Any,
-) -> Any:
-    if data is None:
-        return None
-    program = deserialise(pickled)
-    return function(program, layout, threads, _relaid(program.signature, data), *args)
+@dataclass(frozen=True)
+class _Worker:
+    pickled: bytes
+    layout: Layout
+    threads: int
 
+    def run_pass(self, data: Data, name: str, x: np.ndarray, v: Any, grouped: bool) -> np.ndarray:
+        program, x, v = deserialise(self.pickled), np.array(x), None if v is None else np.array(v)
+        data = packed(program.signature, data)  # Travel may change an array's strides and alignment.
+        return program.evaluation(self.layout, grouped).run(name, data, x, v, self.threads)
 
-def _relaid(signature: Signature, data: Data) -> Data:
-    """Travel between workers may change an array's strides and alignment."""
-    columns = [np.require(column, requirements=["C", "ALIGNED"]) for column in data.columns]
-    laid = data_of(signature, columns, data.rows)
-    reduced = {term: (_relaid(signature, own), kept) for term, (own, kept) in data.reduced.items()}
-    return replace(data, columns=laid.columns, strides=laid.strides, reduced=reduced)
-
-
-def _run_pass(
-    program: Program,
-    layout: Layout,
-    threads: int,
-    data: Data,
-    name: str,
-    x: np.ndarray,
-    v: Any,
-    grouped: bool,
-) -> np.ndarray:
-    x, v = np.array(x), None if v is None else np.array(v)
-    return program.evaluation(layout, grouped).run(name, data, x, v, threads)
-
-
-def _explain_non_finite(
-    program: Program, layout: Layout, threads: int, data: Data, parameters: Parameters
-) -> str | None:
-    sums = _run_pass(program, layout, threads, data, "gradient", parameters.x, None, False)
-    return None if np.isfinite(sums).all() else program.explain_non_finite(Inputs(parameters, data))
+    def explain_non_finite(self, data: Data, parameters: Parameters) -> str | None:
+        if np.isfinite(self.run_pass(data, "gradient", parameters.x, None, False)).all():
+            return None
+        program = deserialise(self.pickled)
+        return program.explain_non_finite(Inputs(parameters, packed(program.signature, data)))
