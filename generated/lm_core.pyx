@@ -1,4 +1,4 @@
-# cython: cdivision=True, boundscheck=False, wraparound=False, binding=False, cpow=True
+# cython: cdivision=True, boundscheck=False, wraparound=False, binding=False, cpow=True, infer_types=True
 # distutils: extra_compile_args = -fno-tree-slp-vectorize
 # Packing the few entries of a small problem into vectors costs more in shuffles than it saves.
 # symopt's solver core. It reaches a model only through the addresses of its kernels.
@@ -9,9 +9,7 @@
 
 cdef struct Product:
     # A matrix parameter's gradient, not multiplied out: entry (i, j) is Σₗ left[l, i]·right[l, j].
-    Py_ssize_t height
-    Py_ssize_t width
-    Py_ssize_t rows
+    Py_ssize_t height, width, rows
     const double* left
     Py_ssize_t left_step
     const double* right
@@ -23,8 +21,7 @@ cdef struct Call:
     const Py_ssize_t* extent    # The shapes of the signature's tables, one after another
     const double** column       # Row 0 of each data variable; a row's own entries are contiguous
     const Py_ssize_t* stride    # Doubles from one row to the next: any sign, and 0 if shared by all
-    Py_ssize_t start            # The rows to visit; 0 and 1 for a term without rows
-    Py_ssize_t stop
+    Py_ssize_t start, stop      # The rows to visit; 0 and 1 for a term without rows
     double* f                   # f[0] += Σ fᵢ, f[1] += Σ |fᵢ|
     double* g                   # += the gradient
     # Entry (i, j) of a metric is added once, to m[i*width + slot[j]], where slot[i] >= slot[j].
@@ -37,8 +34,7 @@ cdef struct Call:
     # A product or a diagonal is added to out. Rows overwrite it: with R of them per row of data, entry j
     # of the k-th of row i goes to out[((i - start)*R + k)*row_step + j*column_step].
     double* out
-    Py_ssize_t row_step
-    Py_ssize_t column_step
+    Py_ssize_t row_step, column_step
     double* work                # Scratch space, aligned to 64 bytes
     Py_ssize_t work_size
     # NULL, or one for each parameter. A kernel may leave a parameter's whole gradient there in place of g.
@@ -154,7 +150,6 @@ cdef Py_ssize_t* integers(Arena* arena, values) except NULL:
 
 
 cdef void release(Arena* arena) noexcept nogil:
-    cdef void* block
     while arena.last != NULL:
         block, arena.last = arena.last, (<void**>arena.last)[0]
         free(block)
@@ -192,15 +187,13 @@ cdef extern from * nogil:
     int atomic_load "symopt_load"(int* flag)
     void atomic_store "symopt_store"(int* flag, int value)
 
-cdef enum:
-    CLOCK_WORK = 200000  # Between looks at the clock. Work is counted roughly in arithmetic operations.
+cdef enum: CLOCK_WORK = 200000  # Between looks at the clock. Work is counted roughly in arithmetic operations.
 
 cdef double POLL_SECONDS = 0.05
 
 cdef struct Clock:
     int stop            # 0, or the status that ends the run
-    double deadline
-    double next_poll
+    double deadline, next_poll
     double unclocked    # Work since the last look
     void* owner
 
@@ -297,13 +290,11 @@ cdef extern from * nogil:
     double long_dot "symopt_long_dot"(const double* a, const double* b, Py_ssize_t n)
     void long_axpy "symopt_long_axpy"(double* y, double c, const double* x, Py_ssize_t n)
 
-cdef enum:
-    SHORT = 16  # Shorter loops are quicker one entry at a time.
+cdef enum: SHORT = 16  # Shorter loops are quicker one entry at a time.
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
-    cdef Py_ssize_t i
     if n >= SHORT:
         return long_dot(a, b, n)
     for i in range(n):
@@ -312,7 +303,6 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
 
 
 cdef inline void axpy(double* y, double c, const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     if n >= SHORT:
         long_axpy(y, c, x, n)
         return
@@ -325,13 +315,11 @@ cdef inline void rescale(double* y, double c, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void set_multiple(double* y, double c, const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     for i in range(n):
         y[i] = c * x[i]
 
 
 cdef inline void axpby(double* y, double a, const double* x, double b, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     for i in range(n):
         y[i] = b * y[i] + a * x[i]
 
@@ -346,14 +334,12 @@ cdef inline void set_zero(double* y, Py_ssize_t n) noexcept nogil:
 
 cdef inline double weighted_norm(const double* weight, const double* x, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
-    cdef Py_ssize_t i
     for i in range(n):
         total += (weight[i] * x[i]) * (weight[i] * x[i])
     return sqrt(total)
 
 
 cdef inline bint all_finite(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     # Few entries are read one by one: a vector load would wait for the scalar stores that have just filled x.
     if n >= 4 * SHORT and isfinite(long_dot(x, x, n)):
         return True
@@ -395,7 +381,6 @@ cdef int take_bounds(Bounds* b, parameters, Py_ssize_t d) except -1:
 
 
 cdef inline void reset_bounds(Bounds* b, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t j
     b.any = False
     for j in range(d):
         b.held[j] = b.pinned[j] = False
@@ -416,14 +401,12 @@ cdef inline bint leaves_bounds(const Bounds* b, const double* x, Py_ssize_t j, d
 
 cdef inline void hold_active(Bounds* b, const double* x, const double* g, Py_ssize_t d, bint ties) noexcept nogil:
     """Hold what is fixed, and what the gradient presses against a bound or, with `ties`, leaves there."""
-    cdef Py_ssize_t j
     for j in range(d if b.any else 0):
         b.held[j] = (b.fixed[j] | b.pinned[j]) != 0 or leaves_bounds(b, x, j, -g[j])
         b.held[j] |= ties and g[j] == 0 and is_on_bound(b, x, j)
 
 
 cdef inline void drop_held(const Bounds* b, double* v, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(d if b.any else 0):
         if b.held[j]:
             v[j] = 0
@@ -455,7 +438,6 @@ cdef int allocate_point(Point* point, Arena* arena, Space space, Py_ssize_t widt
 
 
 cdef inline void copy_point(Space space, Point* out, const Point* point) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(space.size):
         out.x[j] = point.x[j]
 
@@ -464,7 +446,6 @@ cdef inline bint plus(
     Space space, Point* out, const Point* origin, double length, const double* step, const Bounds* bounds
 ) noexcept nogil:
     """out = origin + length·step, projected on the bounds unless they are NULL. True if that cut the step."""
-    cdef Py_ssize_t j
     cdef double* x = out.x
     cdef bint clipped = False
     for j in range(space.d):
@@ -552,7 +533,6 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noe
     """
     cdef Team* team = <Team*>calloc(1, sizeof(Team)) if threads > 1 else NULL
     cdef pthread_t handle
-    cdef Py_ssize_t k
     if team == NULL:
         for k in range(count):
             task(context, k, 0)
@@ -597,15 +577,11 @@ cdef struct TermRows:
     Py_ssize_t rows
     const double** column
     Py_ssize_t* stride
-    Py_ssize_t cost
-    Py_ssize_t pieces
-    Py_ssize_t residuals
-    Py_ssize_t whitened
+    Py_ssize_t cost, pieces, residuals, whitened
     Timing timing[PASS_COUNT]
 
 cdef struct Scratch:  # One thread's
-    Buffer work
-    Buffer tile
+    Buffer work, tile
 
 cdef struct Evaluator:
     Clock* clock
@@ -614,8 +590,7 @@ cdef struct Evaluator:
     Py_ssize_t* offset
     Py_ssize_t* extent
     Py_ssize_t* slot
-    Py_ssize_t width
-    Py_ssize_t terms
+    Py_ssize_t width, terms
     TermRows* term
     Kernel* kernels         # By pass, then by term
     bint loaded[PASS_COUNT]
@@ -634,9 +609,7 @@ cdef struct Sweep:  # One term's share of a pass
     const double* x
     const double* v
     double* out
-    Py_ssize_t size
-    Py_ssize_t chunk_rows
-    Py_ssize_t slice_rows
+    Py_ssize_t size, chunk_rows, slice_rows
 
 
 cdef bint reserve(Buffer* buffer, Py_ssize_t size) noexcept nogil:
@@ -674,7 +647,6 @@ cdef inline Py_ssize_t row_work(Evaluator* e, TermRows* term, int name) noexcept
 
 cdef double pass_work(Evaluator* e, int name) noexcept nogil:
     cdef double work = 0
-    cdef Py_ssize_t t
     for t in range(e.terms):
         work += <double>e.term[t].rows * row_work(e, &e.term[t], name)
     return work
@@ -809,8 +781,6 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
     """Write a pass's sums, or its rows, to `out`. False if the solve must stop: the clock says why."""
     cdef Clock* clock = e.clock
     cdef Sweep sweep
-    cdef Py_ssize_t t
-    cdef double work
     sweep.evaluator, sweep.name, sweep.x, sweep.v, sweep.out = e, name, x, v, out
     sweep.size = result_size(e, name)
     if not (e.loaded[name] or e.is_remote or clock.stop):
@@ -873,9 +843,6 @@ cdef void absorb_rows(double* r, Py_ssize_t n, double* tile, Py_ssize_t rows, Py
 
     Column j of the tile starts at tile[j*step]. The tile is destroyed.
     """
-    cdef Py_ssize_t j, k
-    cdef double below, diagonal, head, weight, amount
-    cdef double* column
     for k in range(n):
         column = tile + k * step
         below = dot(column, column, rows)
@@ -901,7 +868,6 @@ cdef inline double jacobi_tangent(double first, double second, double between) n
 
 cdef void rotate(double* p, double* q, Py_ssize_t n, Py_ssize_t step, double tangent) noexcept nogil:
     cdef double cosine = 1 / sqrt(1 + tangent * tangent), sine = tangent * cosine
-    cdef Py_ssize_t i
     for i in range(n):
         p[i * step], q[i * step] = (
             cosine * p[i * step] - sine * q[i * step], sine * p[i * step] + cosine * q[i * step]
@@ -910,7 +876,6 @@ cdef void rotate(double* p, double* q, Py_ssize_t n, Py_ssize_t step, double tan
 
 cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) noexcept nogil:
     """The eigenvalues of a symmetric matrix, which is destroyed, and its eigenvectors as rows."""
-    cdef Py_ssize_t p, q, sweep
     cdef double tangent, negligible = 0.1 * DBL_EPSILON * sqrt(dot(a, a, n * n)) / n
     cdef bint rotated
     set_zero(vectors, n * n)
@@ -936,7 +901,6 @@ cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) 
 cdef void orthogonalise(double* a, Py_ssize_t n) noexcept nogil:
     """Turn the n rows [R z] into [ΣVᵀ Uᵀz], where R = UΣVᵀ, by rotating them in pairs."""
     cdef Py_ssize_t p, q, sweep, width = n + 1
-    cdef double first, second, between
     cdef bint rotated
     for sweep in range(40):
         rotated = False
@@ -1054,7 +1018,6 @@ cdef inline bint may_move(System* m, Py_ssize_t j) noexcept nogil:
 
 cdef inline void leave_out_held(System* m) noexcept nogil:
     """And those without effect."""
-    cdef Py_ssize_t j
     for j in range(m.d):
         if m.scale[j] < 1e-150:  # Its square would underflow.
             m.scale[j] = 0
@@ -1063,7 +1026,6 @@ cdef inline void leave_out_held(System* m) noexcept nogil:
 
 cdef void scale_flat_parameters(System* m) noexcept nogil:
     """Give a scale to those with a zero diagonal entry that still have a slope or meet others in M."""
-    cdef Py_ssize_t j
     for j in range(m.d):
         m.vector[j] = pseudorandom(j)
     m.solver.multiply(m, m.vector, m.product)
@@ -1074,7 +1036,6 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
     """Take up the metric at a point. If the point does not hold it, it is reached through products."""
-    cdef Py_ssize_t j
     cdef bint flat = False
     m.at, m.metric, m.held, m.truncated, m.guessed = at, metric, held, False, False
     m.solver = m.direct if at.name == metric else &m.conjugate_gradient.solver
@@ -1121,7 +1082,6 @@ cdef int prepare_factor(System* m, Arena* arena, plan) except -1:
 
 cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     cdef double decrement = 0, noise = -1
     m.guessed = False
     for r in range(m.d):
@@ -1153,7 +1113,6 @@ cdef void factor_least_direction(System* m, double* out) noexcept nogil:
 
 
 cdef bint scale_if_singular(System* m, double* v) noexcept nogil:
-    cdef Py_ssize_t r
     cdef bint singular = False
     for r in range(m.d):
         singular |= fabs(m.factors.pivot[r]) <= m.cutoff
@@ -1164,7 +1123,6 @@ cdef bint scale_if_singular(System* m, double* v) noexcept nogil:
 
 cdef double factor_inverse_form(System* m, const double* b) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     cdef double form = 0
     f.to_basis(m, b, f.y)
     for r in range(m.d):
@@ -1174,7 +1132,6 @@ cdef double factor_inverse_form(System* m, const double* b) noexcept nogil:
 
 
 cdef void factor_selected_inverse(System* m, Py_ssize_t j, double* row) noexcept nogil:
-    cdef Py_ssize_t r
     for r in range(m.d):
         m.vector[r] = m.scale[j] if r == j else 0
     m.factors.to_basis(m, m.vector, row)
@@ -1188,8 +1145,7 @@ cdef void factor_selected_inverse(System* m, Py_ssize_t j, double* row) noexcept
 
 cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
 
-cdef enum:
-    LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
+cdef enum: LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
 
 cdef struct Cholesky:
     LinearSolver solver
@@ -1227,15 +1183,12 @@ cdef inline double entry(System* m, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
 
 
 cdef void cholesky_load(System* m) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(m.d):
         m.scale[j] = diagonal_entry(m, m.at, j)
 
 
 cdef void cholesky_multiply(System* m, const double* v, double* out) noexcept nogil:
     cdef Cholesky* c = m.cholesky
-    cdef Py_ssize_t r, column, i, j
-    cdef double value
     set_zero(out, m.d)
     for r in range(m.d):
         i = c.order[r]
@@ -1251,8 +1204,6 @@ cdef void fill_scaled(System* m, double* out, double damping, const double* weig
     """The upper triangle of the scaled M + damping·weight², with the identity for what cannot move."""
     cdef Cholesky* c = m.cholesky
     cdef const double* unit = m.inverse_scale
-    cdef Py_ssize_t r, column, i, j
-    cdef double* row
     for r in range(m.d):
         i, row = c.order[r], out + r * c.width
         for column in range(c.diagonal[r], c.width):
@@ -1296,8 +1247,6 @@ cdef bint lapack_cholesky(System* m) noexcept with gil:
 cdef void adopt_triangle(System* m, const double* r, Py_ssize_t step) noexcept nogil:
     """Take the factor from a triangle whose rᵀr is the scaled matrix."""
     cdef Factor* f = m.factors
-    cdef Py_ssize_t k
-    cdef double diagonal
     m.least = INFINITY
     for k in range(m.d):
         diagonal = r[k * step + k]
@@ -1311,7 +1260,6 @@ cdef void eliminate(System* m) noexcept nogil:
     cdef Py_ssize_t r, column, width = c.width
     cdef double pivot, inverse, ratio, least = INFINITY
     cdef double* u = m.factors.basis
-    cdef double* row
     for r in range(m.d):
         row = u + r * width
         pivot = row[c.diagonal[r]]
@@ -1332,7 +1280,6 @@ cdef void eliminate(System* m) noexcept nogil:
 cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
-    cdef Py_ssize_t r, column
     for r in range(m.d):
         y[r] = gradient[c.order[r]] * m.inverse_scale[c.order[r]]
     for r in range(m.d):
@@ -1343,8 +1290,6 @@ cdef void substitute_forward(System* m, const double* gradient, double* y) noexc
 cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
-    cdef Py_ssize_t r, column
-    cdef double rest
     for r in range(m.d - 1, -1, -1):
         rest = y[r]
         for column in range(c.width - 1, c.diagonal[r], -1):
@@ -1355,7 +1300,6 @@ cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:
 
 cdef bint cholesky_null_part(System* m, double* v) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     if not scale_if_singular(m, v):
         return False
     for r in range(m.d):
@@ -2459,7 +2403,6 @@ cdef int prepare_spectral(System* m, Arena* arena, plan) except -1:
 
 
 cdef void refine_dense(System* m, double damping, const double* weight) noexcept nogil:
-    cdef Py_ssize_t i
     cdef double largest = 0, rounding
     if damping:  # It removes the null space, so that QR is enough.
         if not m.solver.uses_qr and switch_to_qr(m):
@@ -2528,8 +2471,6 @@ cdef void lapack_diagonalise(System* m, double* a) noexcept with gil:
 
 cdef bint balance(System* m, const double* scaled) noexcept nogil:
     """Enlarge the scales where an indefinite matrix's diagonal is dwarfed by the rest. False if nowhere."""
-    cdef Py_ssize_t i, j
-    cdef double largest
     cdef bint changed = False
     for i in range(m.d):
         largest = 0
@@ -2542,7 +2483,6 @@ cdef bint balance(System* m, const double* scaled) noexcept nogil:
 
 
 cdef void to_eigenvectors(System* m, const double* gradient, double* y) noexcept nogil:
-    cdef Py_ssize_t r
     for r in range(m.d):
         m.product[r] = gradient[r] * m.inverse_scale[r]
     for r in range(m.d):
@@ -2550,7 +2490,6 @@ cdef void to_eigenvectors(System* m, const double* gradient, double* y) noexcept
 
 
 cdef void from_eigenvectors(System* m, double* y, double* step) noexcept nogil:
-    cdef Py_ssize_t r
     set_zero(step, m.d)
     for r in range(m.d):
         axpy(step, y[r], m.factors.basis + r * m.d, m.d)
@@ -2561,7 +2500,6 @@ cdef void from_eigenvectors(System* m, double* y, double* step) noexcept nogil:
 cdef bint spectral_null_part(System* m, double* v) noexcept nogil:
     """The singular vectors of zero are not accurate, so the others are taken away."""
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     if not scale_if_singular(m, v):
         return False
     for r in range(m.d):
@@ -2574,7 +2512,6 @@ cdef bint spectral_null_part(System* m, double* v) noexcept nogil:
 
 cdef bint has_eigenvalue_within(System* m, double limit) noexcept nogil:
     """Of zero. False unless M has been diagonalised."""
-    cdef Py_ssize_t r
     for r in range(m.d if m.solver.null_part == spectral_null_part else 0):
         if fabs(m.factors.pivot[r]) < limit:
             return True
@@ -2613,8 +2550,6 @@ cdef void iterative_multiply(System* m, const double* v, double* out) noexcept n
 
 cdef void iterative_load(System* m) noexcept nogil:
     """Without a pass for the diagonal, one product gives each array a common scale."""
-    cdef Py_ssize_t k, j, start, n
-    cdef double typical
     if m.metric == NATURAL and m.conjugate_gradient.has_diagonal:
         run_pass(m.evaluator, NATURAL_DIAGONAL, m.at.x, NULL, m.scale)
         return
@@ -2641,7 +2576,6 @@ cdef double iterative_solve(System* m, Accuracy accuracy, double* step) noexcept
 
 cdef double iterative_least_pivot(System* m, double sought) noexcept nogil:
     cdef ConjugateGradient* c = m.conjugate_gradient
-    cdef Py_ssize_t j
     if not m.least < sought:
         for j in range(m.d):
             c.residual[j] = -pseudorandom(j) * m.scale[j]
@@ -2663,7 +2597,6 @@ cdef double reach(
 ) noexcept nogil:
     """The multiple of p that takes x to the weighted radius."""
     cdef double pp = 0, xp = 0, room = radius * radius
-    cdef Py_ssize_t j
     for j in range(n):
         pp += (weight[j] * p[j]) * (weight[j] * p[j])
         xp += (weight[j] * x[j]) * (weight[j] * p[j])
@@ -2678,9 +2611,7 @@ cdef double iterate(System* m, Accuracy accuracy, Py_ssize_t products, double* s
     """
     cdef ConjugateGradient* c = m.conjugate_gradient
     cdef Py_ssize_t j, iteration, d = m.d
-    cdef const double* weight = c.weight
-    cdef double* residual = c.residual
-    cdef double* p = c.direction
+    weight, residual, p = c.weight, c.residual, c.direction
     cdef double size, first = 0, previous = INFINITY, curvature, length, limit, decrement = 0, forcing
     set_zero(step, d)
     set_zero(p, d)
@@ -2766,8 +2697,7 @@ cdef struct Solve:
     Py_ssize_t max_iter
     bint observed           # Whether Python is told of each iterate
 
-    Point start
-    Point here
+    Point start, here
     Point trial             # After a move, the point that was left
     Point spare
     Py_ssize_t iterations
@@ -2793,7 +2723,6 @@ cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef inline bint measure_step(Solve* s) noexcept nogil:
     """From `here` to `trial`. False if that is no move."""
-    cdef Py_ssize_t j
     cdef bint moved = False
     for j in range(s.d):
         s.step.taken[j] = minus(s.space, &s.trial, &s.here, j)
@@ -2809,7 +2738,6 @@ cdef bint place_trial(Solve* s, double length, const double* direction) noexcept
 
 cdef double first_bound(Solve* s, const double* direction) noexcept nogil:
     """The multiple of a direction that just reaches the nearest bound ahead."""
-    cdef Py_ssize_t j
     cdef double length = INFINITY, bound
     for j in range(s.d if s.bounds.any else 0):
         if direction[j] and not leaves_bounds(&s.bounds, s.here.coordinates, j, direction[j]):
@@ -2921,7 +2849,6 @@ cdef Method* new_method(Arena* arena, recipe, Py_ssize_t d) except NULL:
 cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) noexcept nogil:
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j
     cdef double forcing = 1e-12 if m.signed else 0.1
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
@@ -2972,7 +2899,6 @@ cdef double next_length(Sample before, Sample best, Sample beyond) noexcept nogi
 cdef double trial_slope(Solve* s) noexcept nogil:
     """Along the projected path."""
     cdef double slope = 0
-    cdef Py_ssize_t j
     if not s.step.clipped:
         return dot(s.trial.g, s.step.direction, s.d)
     for j in range(s.d):
@@ -3042,9 +2968,7 @@ cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
 
 cdef double gradient_change(Solve* s, double* y) noexcept nogil:
     """y, the change of the free parameters' gradient over the last move s. Gives sᵀy."""
-    cdef Py_ssize_t j
-    cdef const double* after = s.here.g
-    cdef const double* before = s.trial.g
+    after, before = s.here.g, s.trial.g
     for j in range(s.d):
         y[j] = after[j] - before[j]
     drop_held(&s.bounds, y, s.d)
@@ -3053,7 +2977,6 @@ cdef double gradient_change(Solve* s, double* y) noexcept nogil:
 
 cdef double search_direction(Solve* s) noexcept nogil:
     """Take the method's direction, less what the bounds forbid. Gives the slope along it."""
-    cdef Py_ssize_t j
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     copy(s.method.gradient, s.here.g, s.d)
     drop_held(&s.bounds, s.method.gradient, s.d)
@@ -3066,7 +2989,6 @@ cdef double search_direction(Solve* s) noexcept nogil:
 
 cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
-    cdef double slope, negligible
     cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
     while s.iterations < s.max_iter:
@@ -3096,8 +3018,7 @@ cdef int approach(Solve* s) noexcept nogil:
 
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
-cdef enum:
-    STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
+cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
@@ -3124,7 +3045,6 @@ cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
 
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.region.weight[j] = 1 if s.method.unscaled else max(s.region.weight[j], s.system.scale[j])
     if s.region.radius == 0:
@@ -3140,7 +3060,6 @@ cdef void update_weights(Solve* s) noexcept nogil:
 cdef void damp(Solve* s, double* step) noexcept nogil:
     """The damped step whose length is about the radius, by Newton's method on the reciprocal length."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j, attempt
     cdef double low = 0, high = 0, length, damping = s.region.damping
     for j in range(s.d):
         if may_move(m, j):
@@ -3171,7 +3090,6 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
 
 cdef double propose(Solve* s, const double* step) noexcept nogil:
     """Place the trial, and give the decrease that the model predicts."""
-    cdef double projected, length
     if not place_trial(s, 1, step):
         return 0
     projected = s.system.solver.model_decrease(&s.system, s.step.taken)
@@ -3189,8 +3107,8 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
-    cdef System* m = &s.system
-    return not (s.bounds.any or m.solver.is_iterative) and m.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
+    cdef bint is_exact = not (s.bounds.any or s.system.solver.is_iterative)
+    return is_exact and s.system.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -3230,7 +3148,6 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
     """
     cdef System* m = &s.system
     cdef Py_ssize_t j, amplitudes = 0
-    cdef double decrement
     for j in range(s.d):
         amplitudes += s.problem.amplitude[j]
     if amplitudes == 0 or amplitudes == s.d or m.solver.is_iterative:
@@ -3240,7 +3157,8 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
             leave_out(m, j)
     m.solver.factor(m, 0, NULL)
     decrement = solve_directly(m, s.region.step)
-    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and weighted_norm(s.region.weight, s.region.step, s.d) > s.region.radius:
+    length = weighted_norm(s.region.weight, s.region.step, s.d)
+    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and length > s.region.radius:
         if try_bold_step(s, s.region.step, decrement, 0.2):
             return True
     load_system(m, &s.here, s.metric, s.bounds.held)
@@ -3258,7 +3176,6 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
     cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
-    cdef int attempt
     if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
         return True
     for attempt in range(200):
@@ -3275,7 +3192,7 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
             predicted, length = propose(s, s.region.step), s.region.radius
         if s.clock.stop:
             break
-        if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # f could not tell such a step from none.
+        if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # Too short for f to tell
             if rejected:
                 break
             s.region.radius *= 10
@@ -3304,8 +3221,7 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
 
 # Looking at f far from a point, where its derivatives say nothing.
 
-cdef enum:
-    MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
+cdef enum: MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
 
 cdef enum Shape:  # Of f on both sides of a point
     BOWL, FLAT, SLOPE, LOWER
@@ -3344,7 +3260,6 @@ cdef int jump_to_trial(Solve* s) noexcept nogil:
 cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcept nogil:
     """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
     cdef int side, flat = 0
-    cdef double rise
     s.certificate.highest_rise = 0
     for side in range(2):
         rise = rise_along(s, length, v)
@@ -3359,7 +3274,6 @@ cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcep
 
 cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
     """Mark the parameters that take part in a direction."""
-    cdef Py_ssize_t j
     cdef bint large
     cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
@@ -3373,9 +3287,7 @@ cdef int probe(Solve* s, double* v, bint curved, char if_flat) noexcept nogil:
 
     Where f is flat on one side and rises on the other, it has only been approaching a limit.
     """
-    cdef Py_ssize_t j
     cdef double relative = 0, predicted = 0, level = 16 * s.scales.noise + 1e-12 * s.scales.reference, length
-    cdef Shape shape
     for j in range(s.d):
         if v[j]:
             relative = max(relative, fabs(v[j]) / max(size_of(s, j), fabs(v[j]) * 1e-30))
@@ -3410,7 +3322,6 @@ cdef enum:
 
 cdef bint has_long_steps(Solve* s) noexcept nogil:
     """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
-    cdef Py_ssize_t j
     cdef double step, small = max(s.tol, 1e-6)
     cdef bint suspect = False
     for j in range(s.d):
@@ -3423,7 +3334,6 @@ cdef bint has_long_steps(Solve* s) noexcept nogil:
 
 cdef int check_weak(Solve* s) noexcept nogil:
     """Look at the parameters that f hardly depends on, since rounding may have hidden their slopes."""
-    cdef Py_ssize_t j, turn
     cdef double weak = 1e-10 * s.scales.reference
     cdef bint suspect
     cdef int verdict = 0
@@ -3434,7 +3344,8 @@ cdef int check_weak(Solve* s) noexcept nogil:
         suspect = False
         for j in range(s.d):
             s.certificate.probe[j] = 0
-            if may_move(&s.system, j) and not s.certificate.marks[j] and (s.system.scale[j] * size_of(s, j)) ** 2 < weak:
+            effect = (s.system.scale[j] * size_of(s, j)) ** 2
+            if may_move(&s.system, j) and not s.certificate.marks[j] and effect < weak:
                 s.certificate.probe[j], suspect = s.here.coordinates[j] if turn else travel(s, j), True
         verdict = probe(s, s.certificate.probe, True, if_flat) if suspect else 0
         if verdict or not suspect:
@@ -3444,9 +3355,7 @@ cdef int check_weak(Solve* s) noexcept nogil:
 
 cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
     """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
-    cdef Py_ssize_t j
     cdef bint known = False
-    cdef double length
     for j in range(s.d):
         s.certificate.probe[j] = s.here.coordinates[j] if s.certificate.marks[j] else 0
         if s.certificate.marks[j]:
@@ -3460,8 +3369,6 @@ cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
 
 cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
     """Name the redundant parameters, unless the curvature vanished because they ran off."""
-    cdef Py_ssize_t j, turn
-    cdef int verdict
     if s.system.least > s.system.cutoff:
         return 0
     for j in range(s.d):
@@ -3489,7 +3396,6 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
 
 cdef double least_natural_pivot(Solve* s) noexcept nogil:
     """At the spare point; NaN if the metric is not finite there."""
-    cdef double least
     cdef LinearSolver* solver = s.system.solver
     if not evaluate_point(s.evaluator, NATURAL, &s.spare):
         return NAN
@@ -3503,8 +3409,6 @@ cdef double least_natural_pivot(Solve* s) noexcept nogil:
 
 cdef bint has_become_singular(Solve* s) noexcept nogil:
     """Whether the natural metric is singular here, but not at a point without pattern near the start."""
-    cdef Py_ssize_t j
-    cdef double size
     copy_point(s.space, &s.spare, &s.here)
     if not least_natural_pivot(s) < 1e-12:
         return False
@@ -3524,7 +3428,6 @@ cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) 
 
 cdef int check_growth(Solve* s, double least) noexcept nogil:
     """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
-    cdef Py_ssize_t j
     cdef bint comparable = s.problem.predicts and s.problem.stores_metric, grown = False
     cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
     if s.problem.linear or least > 1e-6:
@@ -3547,7 +3450,6 @@ cdef bint is_insensitive(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef void excuse_by_held(Solve* s) noexcept nogil:
     """A parameter may lack effect only because another is held, as a rate does whose amplitude is zero."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.certificate.probe[j] = 0
         if s.bounds.held[j] and s.system.scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
@@ -3581,9 +3483,10 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
 
 cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
     """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
-    set_zero(s.certificate.probe, s.d)
-    s.certificate.probe[j] = 0.5 * (size_of(s, j) or 1)
-    return shape_along(s, s.certificate.probe, 1, s.scales.noise) == BOWL and shape_along(s, s.certificate.probe, 1e-3, s.scales.noise) != LOWER
+    cdef double* v = s.certificate.probe
+    set_zero(v, s.d)
+    v[j] = 0.5 * (size_of(s, j) or 1)
+    return shape_along(s, v, 1, s.scales.noise) == BOWL and shape_along(s, v, 1e-3, s.scales.noise) != LOWER
 
 
 cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
@@ -3607,9 +3510,7 @@ cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
 
 cdef int check_edge(Solve* s) noexcept nogil:
     """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
-    cdef Py_ssize_t j
     cdef bint suspect = False
-    cdef double predicted, diagonal
     if s.problem.squares or not s.problem.likelihood or s.iterations == 0 or s.here.name != NATURAL:
         return 0
     if first_bound(s, s.step.direction) < 100:  # The edge is a bound, which the last step will reach.
@@ -3625,7 +3526,9 @@ cdef int check_edge(Solve* s) noexcept nogil:
     if not suspect:
         return 0
     predicted = -s.system.solver.model_decrease(&s.system, s.certificate.probe)
-    if not (predicted > 1e3 * s.scales.noise and rise_along(s, 1, s.certificate.probe) < 0.05 * predicted and not s.step.clipped):
+    if not predicted > 1e3 * s.scales.noise:
+        return 0
+    if not rise_along(s, 1, s.certificate.probe) < 0.05 * predicted or s.step.clipped:
         return 0
     mark_along(s, s.certificate.probe, RUNS_OFF)
     return EDGE
@@ -3637,8 +3540,6 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
     Saddles repel the natural metric's steps, so these reach one only along a line of symmetry: some
     parameter stays where it began, or two move alike.
     """
-    cdef Py_ssize_t i, j
-    cdef double distance
     cdef System* m = &s.system
     if s.problem.linear or m.solver.is_iterative:
         return False
@@ -3659,7 +3560,6 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
 cdef int check_curvature(Solve* s) noexcept nogil:
     """Leave along a direction of negative curvature, if the loaded Hessian has one."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j, attempt
     cdef double length = INFINITY
     cdef bint blocked = False
     if not m.solver.least_pivot(m, -1e-7) < -1e-7:
@@ -3683,7 +3583,6 @@ cdef int check_curvature(Solve* s) noexcept nogil:
 
 cdef int check_hessian(Solve* s) noexcept nogil:
     """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
-    cdef int verdict
     cdef LinearSolver* solver = s.system.solver
     copy_point(s.space, &s.spare, &s.here)
     if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
@@ -3701,7 +3600,6 @@ cdef int check_hessian(Solve* s) noexcept nogil:
 
 cdef bint has_underflowed(Solve* s) noexcept nogil:
     """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
-    cdef Py_ssize_t j
     cdef double magnitude = s.here.magnitude
     for j in range(s.d if s.problem.squares else 0):
         if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < 1e-140:
@@ -3717,7 +3615,6 @@ cdef int certify(Solve* s) noexcept nogil:
     cdef bint exact = s.problem.squares and s.here.f <= 100 * s.scales.floor  # Nothing is lower than a perfect fit.
     cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
     cdef double least = s.system.least
-    cdef int verdict
     memset(s.certificate.marks, UNMARKED, s.d)
     if has_underflowed(s):
         return TOO_SMALL
@@ -3736,8 +3633,7 @@ cdef int certify(Solve* s) noexcept nogil:
 # A minimum may lie on a kink, as when a breakpoint meets a data point. No gradient vanishes there, but the
 # slope in one parameter changes sign. That parameter is pinned while the others converge.
 
-cdef enum:
-    MOST_PINNED = 200  # With more parameters, looking at each would take too long.
+cdef enum: MOST_PINNED = 200  # With more parameters, looking at each would take too long.
 
 
 cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
@@ -3750,7 +3646,6 @@ cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
 cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
     """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
     cdef const double* scale = s.system.scale
-    cdef Py_ssize_t i
     cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
     cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
     if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
@@ -3773,9 +3668,9 @@ cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef bint pin_kinks(Solve* s) noexcept nogil:
     """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
-    cdef Py_ssize_t j
     for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
-        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])):
+        within = kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])
+        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, within):
             s.bounds.pinned[j] = s.bounds.any = True
             jump_to_trial(s)
             return True
@@ -3784,7 +3679,6 @@ cdef bint pin_kinks(Solve* s) noexcept nogil:
 
 cdef bint release_pins(Solve* s) noexcept nogil:
     """Free each pinned parameter whose kink no longer holds it. False if all hold."""
-    cdef Py_ssize_t j
     cdef bint released = False
     for j in range(s.d if s.bounds.any else 0):
         if s.bounds.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
@@ -3802,21 +3696,20 @@ cdef inline bint may_be_rounding(Solve* s) noexcept nogil:
 
 
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef double wanted = s.tol * s.tol * s.scales.reference
+    cdef double wanted = s.tol * s.tol * s.scales.reference, decrement = s.newton.decrement
     if s.system.truncated:
         return False
-    if s.newton.decrement <= s.scales.floor and may_be_rounding(s):
+    if decrement <= s.scales.floor and may_be_rounding(s):
         return True
     if s.metric == HESSIAN and s.system.least < 1e-5 and not s.system.solver.is_iterative:
         return False  # Only on the very floor of a curved valley does the Hessian show whether it is level.
-    if s.newton.decrement > DBL_EPSILON * s.scales.reference and s.tol > 1e-7 and has_long_steps(s):
+    if decrement > DBL_EPSILON * s.scales.reference and s.tol > 1e-7 and has_long_steps(s):
         return False  # A loose tolerance must not hide a parameter that is running off.
-    if s.newton.decrement <= wanted:
+    if decrement <= wanted:
         return True
     # The last step is still to be taken, and will shrink the distance as the one before did. That saves a
     # pass, where it is safe: on many rows, or if the step is tiny already.
-    if not (s.newton.decrement <= 1e4 * wanted and s.newton.decrement * s.newton.decrement <= wanted * s.newton.last_decrement):
+    if not (decrement <= 1e4 * wanted and decrement * decrement <= wanted * s.newton.last_decrement):
         return False
     for j in range(s.d if s.problem.pieces < 1e4 else 0):
         if fabs(s.step.direction[j]) > 200 * s.tol * fabs(s.here.coordinates[j]):
@@ -3826,10 +3719,10 @@ cdef inline bint is_stationary(Solve* s) noexcept nogil:
 
 cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
     """The test for a point from which no step leads lower."""
-    cdef Py_ssize_t j
+    cdef double noise = min(s.scales.noise, 2e-5 * s.here.magnitude)
     if s.system.truncated or not may_be_rounding(s):
         return False
-    if s.newton.decrement <= max(1e-12 * s.scales.reference, 100 * s.scales.floor, min(s.scales.noise, 2e-5 * s.here.magnitude)):
+    if s.newton.decrement <= max(1e-12 * s.scales.reference, 100 * s.scales.floor, noise):
         return True
     for j in range(s.d):
         if not fabs(s.step.direction[j]) <= 1e-10 * fabs(s.here.coordinates[j]):
@@ -3895,7 +3788,6 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
 cdef void assess_point(Solve* s) noexcept nogil:
     """Find the undamped step within the active set, and its decrement."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j
     cdef bint again = True
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     load_system(m, &s.here, s.metric, s.bounds.held)
@@ -3913,7 +3805,6 @@ cdef void assess_point(Solve* s) noexcept nogil:
 
 cdef bint try_zeros(Solve* s) noexcept nogil:
     """Where f and some parameters tend to zero together, no relative test ever holds: go to the limit."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.newton.to_zero[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -0.02 else 0
     if not (place_trial(s, 1, s.newton.to_zero) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
@@ -3938,7 +3829,6 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
 
 cdef bint follow_streaks(Solve* s) noexcept nogil:
     """Count the steps that do not die away. True once a likelihood has faded to nothing along them."""
-    cdef Py_ssize_t j
     cdef bint running = False
     for j in range(s.d):
         if s.step.taken[j] * s.newton.last_step[j] > 0.7 * s.newton.last_step[j] * s.newton.last_step[j]:
@@ -3990,7 +3880,6 @@ cdef void measure_noise(Solve* s) noexcept nogil:
     """Find f's rounding error from its fourth differences, since a formula may cancel digits unseen."""
     cdef double values[8]
     cdef double largest = 0
-    cdef Py_ssize_t j, k
     for j in range(s.d):
         if fabs(s.step.direction[j]) > 1e-3 * size_of(s, j):
             return
@@ -4048,14 +3937,13 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 cdef int converge(Solve* s) noexcept nogil:
     cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0)
     cdef double last_decrease, previous = INFINITY
-    cdef bint stalled = False
-    cdef int status
+    cdef bint stalled = False, idle
     while not s.clock.stop:
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
-        progress.idle = progress.idle + 1 if s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous else 0
-        previous = s.newton.decrement
+        idle = s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous
+        progress.idle, previous = progress.idle + 1 if idle else 0, s.newton.decrement
         stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else 5)
         if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
             status = MOVED if release_pins(s) else certify(s)
@@ -4088,8 +3976,7 @@ cdef int converge(Solve* s) noexcept nogil:
 
 # A whole solve, and a bare step.
 
-cdef enum:
-    CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
+cdef enum: CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
 
 
 cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
@@ -4118,20 +4005,19 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
     """A solve that ended while parameters were growing without limit has diverged."""
-    cdef Py_ssize_t j
     cdef double limit = 1e100 if status == CONVERGED else 1e30
     cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
     if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > limit * (fabs(s.start.coordinates[j]) or 1):
+        far = limit * (fabs(s.start.coordinates[j]) or 1)
+        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > far:
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
 
 cdef bint begin(Solve* s, int name) noexcept nogil:
     """Forget any earlier solve, and evaluate the start."""
-    cdef Py_ssize_t j
     s.iterations, s.system.solver = 0, s.system.direct
     s.step.decrease = s.scales.hidden_noise = s.problem.pieces = s.region.damping = s.region.radius = 0
     s.newton.decrement, s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = NAN, 0, False, False
@@ -4169,7 +4055,6 @@ cdef int run_solve(Solve* s) noexcept nogil:
 
 cdef int run_step(Solve* s, double eta) noexcept nogil:
     """One bare step from `start` to `here`, with the memory in place. Gives 0 or a status."""
-    cdef double slope
     s.system.signed = True
     if not begin(s, s.problem.method_pass):
         return s.clock.stop or NOT_FINITE
@@ -4205,8 +4090,7 @@ cdef void define_lm(Method* method, Py_ssize_t d) noexcept nogil:
 
 cdef object EMPTY = numpy.empty
 
-cdef enum:
-    LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
+cdef enum: LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
 
 
 cdef class Passes(Owner):
@@ -4216,18 +4100,14 @@ cdef class Passes(Owner):
     """
 
     cdef Evaluator evaluator
-    cdef Py_ssize_t columns
-    cdef Py_ssize_t parameter_extents
-    cdef Py_ssize_t data_extents
+    cdef Py_ssize_t columns, parameter_extents, data_extents
     cdef bint grouped       # Whether metrics are stored by groups
     cdef object host
     cdef object data        # Kept alive while the evaluator points into it
 
     def __init__(self, host, layout, blocks):
-        cdef Evaluator* e = &self.evaluator
-        cdef Arena* arena = &self.arena
         cdef Py_ssize_t t
-        signature = host.kernels.signature
+        e, arena, signature = &self.evaluator, &self.arena, host.kernels.signature
         self.host, self.columns, self.grouped = host, len(signature.data), blocks.size > 0
         self.parameter_extents, self.data_extents = len(layout.extents), 0
         for variable in signature.data:
@@ -4245,7 +4125,6 @@ cdef class Passes(Owner):
             e.term[t].residuals, e.term[t].whitened = term.residuals, max(term.whitened, 1)
 
     def __dealloc__(self):
-        cdef Py_ssize_t k
         for k in range(MOST_THREADS):
             free(self.evaluator.scratch[k].work.data)
             free(self.evaluator.scratch[k].tile.data)
@@ -4254,7 +4133,6 @@ cdef class Passes(Owner):
     cdef attach(self, data):
         """Read this checked data from now on."""
         cdef Evaluator* e = &self.evaluator
-        cdef Py_ssize_t t, k
         self.data, e.is_remote = data, data.is_remote
         for t in range(e.terms):
             e.term[t].rows = data.rows[t]
@@ -4304,8 +4182,7 @@ cdef class Workspace(Passes):
 
     cdef Solve state
     cdef readonly object plan
-    cdef object observer
-    cdef object answer_type
+    cdef object observer, answer_type
     cdef Py_ssize_t default_max_iter
     cdef double default_tol
 
@@ -4344,7 +4221,6 @@ cdef class Workspace(Passes):
 
     cdef object run_solve(self):
         cdef Solve* s = &self.state
-        cdef int status
         with nogil:
             status = run_solve(s)
         self.raise_errors()
@@ -4368,7 +4244,6 @@ cdef class Workspace(Passes):
     cdef tuple run_step(self, memory, double eta):
         cdef Solve* s = &self.state
         cdef Py_ssize_t size = s.method.memory_size
-        cdef int status
         if memory is None:
             set_zero(s.method.memory, size)
         else:
@@ -4394,8 +4269,7 @@ cdef enum:
     PARTS_PER_THREAD = 6    # The least that repay starting one
 
 cdef struct Range:
-    double low
-    double high
+    double low, high
     bint integer
 
 
@@ -4415,8 +4289,7 @@ cdef bint is_within(const double* values, Py_ssize_t n, Py_ssize_t stride, Range
 
 cdef struct Scan:
     const double* values
-    Py_ssize_t n
-    Py_ssize_t stride
+    Py_ssize_t n, stride
     Range allowed
     int faulty
 
@@ -4460,19 +4333,17 @@ cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that Python converts without a wo
 cdef class Shortcut(Workspace):
     """A workspace for a plain problem of scalars that also reads and checks the user's own inputs."""
 
-    cdef dict parameter_places
-    cdef dict data_places
+    cdef dict parameter_places, data_places
     cdef tuple term_columns
     cdef Range* allowed     # Of each column
     cdef double* shared     # The values that all rows share
     cdef Py_ssize_t* lengths
-    cdef bint busy
-    cdef bint robust
+    cdef bint busy, robust
     cdef object request_type
 
     def __init__(self, host, plan, low, high):
-        Workspace.__init__(self, host, plan)
         cdef Py_ssize_t k
+        Workspace.__init__(self, host, plan)
         signature = host.kernels.signature
         self.parameter_places, self.data_places, self.request_type = {}, {}, host.request_type
         self.robust = signature.robust
@@ -4492,11 +4363,10 @@ cdef class Shortcut(Workspace):
 
     cdef bint read_start(self, start) except -1:
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         cdef Py_buffer view
         for j in range(s.d):
-            s.start.x[j], s.bounds.fixed[j] = NAN, False
-            s.bounds.low[j], s.bounds.high[j] = self.allowed[self.columns + j].low, self.allowed[self.columns + j].high
+            s.start.x[j], s.bounds.fixed[j], allowed = NAN, False, self.allowed[self.columns + j]
+            s.bounds.low[j], s.bounds.high[j] = allowed.low, allowed.high
         if type(start) is dict and len(<dict>start) == s.d:
             for key, value in (<dict>start).items():
                 if (j := self.place_of(self.parameter_places, key)) < 0:
@@ -4513,8 +4383,6 @@ cdef class Shortcut(Workspace):
 
     cdef bint read_bounds(self, bounds) except -1:
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
-        cdef double low, high
         if type(bounds) is not dict:
             return False
         for key, pair in (<dict>bounds).items():
@@ -4529,7 +4397,6 @@ cdef class Shortcut(Workspace):
         return True
 
     cdef bint read_fixed(self, fixed) except -1:
-        cdef Py_ssize_t j
         if type(fixed) is not tuple and type(fixed) is not list:
             return False
         for key in fixed:
@@ -4551,7 +4418,6 @@ cdef class Shortcut(Workspace):
         """The columns in order, or None."""
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
-        cdef const double* values
         cdef Py_buffer view
         cdef list columns = [None] * self.columns
         if self.columns and type(data) is not dict:
@@ -4590,7 +4456,6 @@ cdef class Shortcut(Workspace):
     cdef list read(self, start, data, bounds, fixed, int threads):
         """The columns, if all is plainly right."""
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
             return None
         for j in range(s.d):
@@ -4647,8 +4512,7 @@ cdef dict NOTHING = {}
 cdef double NEEDS_QR = 1e-6  # Below this pivot, error bars come from the whitened rows' factor.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
-    Py_ssize_t count
-    Py_ssize_t columns
+    Py_ssize_t count, columns
     bint shares_bounds
     const double* start
     const double* low
@@ -4675,7 +4539,6 @@ cdef struct Records:  # Those of `runtime.abi`, with NULL for an empty array
 cdef inline void pack_triangle(
     double* out, const double* matrix, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
     for i in range(d):
         for j in range(i + 1):
             out[j] = matrix[i * row_step + j * column_step]
@@ -4804,7 +4667,8 @@ cdef class Inverter(Owner):
     def __init__(self, plan):
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t d = plan.stored_width
-        e.clock, e.space, e.width, e.slot = &self.clock, Space(d, d), d, integers(&self.arena, plan.blocks.slots)
+        e.clock, e.space, e.width = &self.clock, Space(d, d), d
+        e.slot = integers(&self.arena, plan.blocks.slots)
         allocate_point(&self.point, &self.arena, e.space, 0)
         prepare_system(&self.system, e, plan)
         self.point.name = HESSIAN
@@ -4812,7 +4676,6 @@ cdef class Inverter(Owner):
 
     cdef double invert_one(self, const double* matrix, const char* held, double* root) noexcept:
         cdef System* m = &self.system
-        cdef Py_ssize_t j
         self.point.m = <double*>matrix
         load_system(m, &self.point, HESSIAN, held)
         m.solver.factor(m, 0, NULL)

@@ -130,7 +130,7 @@ class BoundProblem:
         flat, layout = flatten_start(self._model.signature, x, self._layout_for)
         if layout not in self._evaluations:
             check_indices(self._model.signature, layout, self._data)
-            self._evaluations[layout] = Evaluation(core.load(), self._model, layout, keeps_data=True)
+            self._evaluations[layout] = Evaluation(core.load(), self._model, layout, keep=True)
         if is_flat:
             self._by_shape[x.shape] = self._evaluations[layout]
         return self._evaluations[layout], flat

@@ -50,19 +50,13 @@ def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
     scope = take(scope_at(program.signature, inputs, x, term), slice(row, row + 1))
     where = f" in row {data.original_row(term, row)}" if data.rows[term] > 1 or data.reduced else ""
     where += f" of term {term}" if where and len(data.rows) > 1 else ""
-    cause = "it overflows"
+    cause, order = None, 0 if name == "value" else 1 + (name == "hessian")
     for piece in problem.terms[term].row.pieces:
         for expr in (*piece.outputs, piece.value):
             with suppress(ModelError):
-                found = _Trace(expr, scope, problem.params).cause(
-                    0 if name == "value" else 1 + (name == "hessian")
-                )
-                if found:
-                    return f"{_SUBJECTS[name]} is not finite at the start{where}: {found}. {_ADVICE}"
-    return f"{_SUBJECTS[name]} is not finite at the start{where}: {cause}. {_ADVICE}"
-
-
-_ADVICE = "Check the start and the data."
+                cause = cause or _Trace(expr, scope, problem.params).cause(order)
+    cause = cause or "it overflows"
+    return f"{_SUBJECTS[name]} is not finite at the start{where}: {cause}. Check the start and the data."
 
 
 class _Trace:
@@ -113,9 +107,8 @@ class _Trace:
         turns = np.arange(first, last + 1)
         values = np.broadcast_to(self.steps[k].detail[1]({**self.scope, counter.name: turns}), turns.shape)
         for turn in turns[~np.isfinite(values)][:1] if not self._is_finite(k) else turns[:100]:
-            if found := _Trace(body, {**self.scope, counter.name: np.array([turn])}, self.params).cause(
-                order
-            ):
+            scope = {**self.scope, counter.name: np.array([turn])}
+            if found := _Trace(body, scope, self.params).cause(order):
                 return f"{found}, at {counter} = {turn:.0f}"
         return None
 

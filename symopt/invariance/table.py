@@ -1,6 +1,5 @@
 """Methods against families of maps."""
 
-import html
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
@@ -12,6 +11,7 @@ from ..methods import BY_NAME, Method
 from ..methods.batch import CovarianceNatural, LevenbergMarquardt
 from ..modelling.explicit import write_out
 from ..modelling.formulation import Formulation
+from ..runtime.results.report import aligned, html_table
 from .change import Change, blocks_of
 from .check import TIME_LIMIT, applies, check_arguments, judge, label, read_method
 from .verdict import Verdict
@@ -41,20 +41,11 @@ class InvarianceTable(Mapping[str, dict[str, Verdict | None]]):
 
     def __repr__(self) -> str:
         cells = self._cells()
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        cells.insert(1, ["-" * width for width in widths])
-        return "\n".join(
-            [*("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells), "", _LEGEND]
-        )
+        cells.insert(1, ["-" * max(map(len, column)) for column in zip(*cells, strict=True)])
+        return "\n".join([*aligned(cells, "<" * len(cells[0])), "", _LEGEND])
 
     def _repr_html_(self) -> str:
-        def line(tag: str, row: list[str]) -> str:
-            cells = "".join(f'<{tag} style="text-align: left">{html.escape(cell)}</{tag}>' for cell in row)
-            return f"<tr>{cells}</tr>"
-
-        head, *body = self._cells()
-        rows = "".join(line("td", row) for row in body)
-        return f"<table><thead>{line('th', head)}</thead><tbody>{rows}</tbody></table><p>{_LEGEND}</p>"
+        return html_table(self._cells(), ' style="text-align: left"') + f"<p>{_LEGEND}</p>"
 
 
 def invariance_table(

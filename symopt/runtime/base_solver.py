@@ -59,16 +59,12 @@ class BaseSolver[R: BaseResult]:
         defaults = tol is max_iter is max_time is threads is None
         limits = None if defaults else check_limits(tol, max_iter, max_time, threads)
         quick = missing == "raise" and max_time is callback is None and not (trace or progress)
-        if (
-            quick
-            and (shortcut := program.shortcut)
-            and (found := shortcut.attempt(start, data, bounds, fixed, limits))
-        ):
+        shortcut = quick and program.shortcut
+        if shortcut and (found := shortcut.attempt(start, data, bounds, fixed, limits)):
             answer, request = found
             outcome = Outcome(program, request.plan.recipe.name, answer, request)
-            return (
-                self._result_type(outcome) if answer.status == CONVERGED else self._conclude(outcome, strict)
-            )
+            is_done = answer.status == CONVERGED
+            return self._result_type(outcome) if is_done else self._conclude(outcome, strict)
         if "dask" in sys.modules and any(map(is_dask, pick_data(program.signature, data))):
             parameters = check_parameters(program.signature, start, bounds, fixed)
             inputs = Inputs(parameters, check_chunks(program, parameters.layout, data, missing, limits))

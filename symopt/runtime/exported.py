@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 from ..errors import ModelError
@@ -53,9 +53,4 @@ def _installed(name: str) -> Any:
     return getattr(import_module("..", __package__), name)
 
 
-def load_core() -> ModuleType:
-    return _installed("_core")
-
-
-def load_stochastic_core() -> ModuleType:
-    return _installed("_stochastic")
+load_core, load_stochastic_core = partial(_installed, "_core"), partial(_installed, "_stochastic")

@@ -37,7 +37,7 @@ class Variable:
     integer: bool = False
     """Values from `low` to `high`, whole if `integer`, meet all that is asked of this variable alone.
 
-    The gate has the last word on other values: it accepts a weight of zero, and counts it.
+    `check_values` has the last word on other values: it accepts a weight of zero, and counts it.
     """
     must_be_complex: bool = False
     """Whether it is what a complex prediction is compared with, so that real values are a mistake."""

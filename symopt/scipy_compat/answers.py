@@ -43,12 +43,8 @@ class Minimum:
         self.problem, self.data, self.options = problem, data, options
 
     def find(self, start: np.ndarray, limits: np.ndarray | None) -> None:
-        bounds = (
-            None
-            if limits is None
-            else dict(zip(self.problem.params, map(tuple, limits.tolist()), strict=True))
-        )
-        solver = self.problem.compile("lm")
+        params, solver = self.problem.params, self.problem.compile("lm")
+        bounds = None if limits is None else dict(zip(params, map(tuple, limits.tolist()), strict=True))
         fit = solver.solve(start, self.data, bounds=bounds, strict=False, **self.options.solve)
         if not fit.converged:
             raise FitNotFound(fit.message, fit)
@@ -90,11 +86,7 @@ class Minimum:
         if not np.isfinite(jacobian).all():
             return None
         scaled = invert_factor(np.asarray(np.linalg.qr(jacobian, mode="r")), np.ones(self.x.size, bool))
-        return (
-            scaled.covariance.dense() * np.outer(scaled.scale, scaled.scale)
-            if scaled.rank == self.x.size
-            else None
-        )
+        return scaled.covariance.scaled(scaled.scale).dense() if scaled.rank == self.x.size else None
 
     def details(self, used: list[int], count: int, with_factors: bool) -> dict[str, Any]:
         """SciPy's `infodict`. Only the parameters in `used`, of `count`, were fitted."""

@@ -3,9 +3,7 @@
 
 cdef struct Product:
     # A matrix parameter's gradient, not multiplied out: entry (i, j) is Σₗ left[l, i]·right[l, j].
-    Py_ssize_t height
-    Py_ssize_t width
-    Py_ssize_t rows
+    Py_ssize_t height, width, rows
     const double* left
     Py_ssize_t left_step
     const double* right
@@ -17,8 +15,7 @@ cdef struct Call:
     const Py_ssize_t* extent    # The shapes of the signature's tables, one after another
     const double** column       # Row 0 of each data variable; a row's own entries are contiguous
     const Py_ssize_t* stride    # Doubles from one row to the next: any sign, and 0 if shared by all
-    Py_ssize_t start            # The rows to visit; 0 and 1 for a term without rows
-    Py_ssize_t stop
+    Py_ssize_t start, stop      # The rows to visit; 0 and 1 for a term without rows
     double* f                   # f[0] += Σ fᵢ, f[1] += Σ |fᵢ|
     double* g                   # += the gradient
     # Entry (i, j) of a metric is added once, to m[i*width + slot[j]], where slot[i] >= slot[j].
@@ -31,8 +28,7 @@ cdef struct Call:
     # A product or a diagonal is added to out. Rows overwrite it: with R of them per row of data, entry j
     # of the k-th of row i goes to out[((i - start)*R + k)*row_step + j*column_step].
     double* out
-    Py_ssize_t row_step
-    Py_ssize_t column_step
+    Py_ssize_t row_step, column_step
     double* work                # Scratch space, aligned to 64 bytes
     Py_ssize_t work_size
     # NULL, or one for each parameter. A kernel may leave a parameter's whole gradient there in place of g.

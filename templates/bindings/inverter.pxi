@@ -13,7 +13,8 @@ cdef class Inverter(Owner):
     def __init__(self, plan):
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t d = plan.stored_width
-        e.clock, e.space, e.width, e.slot = &self.clock, Space(d, d), d, integers(&self.arena, plan.blocks.slots)
+        e.clock, e.space, e.width = &self.clock, Space(d, d), d
+        e.slot = integers(&self.arena, plan.blocks.slots)
         allocate_point(&self.point, &self.arena, e.space, 0)
         prepare_system(&self.system, e, plan)
         self.point.name = HESSIAN
@@ -21,7 +22,6 @@ cdef class Inverter(Owner):
 
     cdef double invert_one(self, const double* matrix, const char* held, double* root) noexcept:
         cdef System* m = &self.system
-        cdef Py_ssize_t j
         self.point.m = <double*>matrix
         load_system(m, &self.point, HESSIAN, held)
         m.solver.factor(m, 0, NULL)

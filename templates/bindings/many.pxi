@@ -3,8 +3,7 @@
 cdef double NEEDS_QR = 1e-6  # Below this pivot, error bars come from the whitened rows' factor.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
-    Py_ssize_t count
-    Py_ssize_t columns
+    Py_ssize_t count, columns
     bint shares_bounds
     const double* start
     const double* low
@@ -22,7 +21,6 @@ cdef struct Records:  # Those of `runtime.abi`, with NULL for an empty array
 cdef inline void pack_triangle(
     double* out, const double* matrix, Py_ssize_t d, Py_ssize_t row_step, Py_ssize_t column_step
 ) noexcept nogil:
-    cdef Py_ssize_t i, j
     for i in range(d):
         for j in range(i + 1):
             out[j] = matrix[i * row_step + j * column_step]

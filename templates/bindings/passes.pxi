@@ -2,8 +2,7 @@
 
 cdef object EMPTY = numpy.empty
 
-cdef enum:
-    LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
+cdef enum: LARGE_RESULT = 1 << 24  # Doubles, from which Python checks that there is memory
 
 
 cdef class Passes(Owner):
@@ -13,18 +12,14 @@ cdef class Passes(Owner):
     """
 
     cdef Evaluator evaluator
-    cdef Py_ssize_t columns
-    cdef Py_ssize_t parameter_extents
-    cdef Py_ssize_t data_extents
+    cdef Py_ssize_t columns, parameter_extents, data_extents
     cdef bint grouped       # Whether metrics are stored by groups
     cdef object host
     cdef object data        # Kept alive while the evaluator points into it
 
     def __init__(self, host, layout, blocks):
-        cdef Evaluator* e = &self.evaluator
-        cdef Arena* arena = &self.arena
         cdef Py_ssize_t t
-        signature = host.kernels.signature
+        e, arena, signature = &self.evaluator, &self.arena, host.kernels.signature
         self.host, self.columns, self.grouped = host, len(signature.data), blocks.size > 0
         self.parameter_extents, self.data_extents = len(layout.extents), 0
         for variable in signature.data:
@@ -42,7 +37,6 @@ cdef class Passes(Owner):
             e.term[t].residuals, e.term[t].whitened = term.residuals, max(term.whitened, 1)
 
     def __dealloc__(self):
-        cdef Py_ssize_t k
         for k in range(MOST_THREADS):
             free(self.evaluator.scratch[k].work.data)
             free(self.evaluator.scratch[k].tile.data)
@@ -51,7 +45,6 @@ cdef class Passes(Owner):
     cdef attach(self, data):
         """Read this checked data from now on."""
         cdef Evaluator* e = &self.evaluator
-        cdef Py_ssize_t t, k
         self.data, e.is_remote = data, data.is_remote
         for t in range(e.terms):
             e.term[t].rows = data.rows[t]

@@ -10,8 +10,7 @@ cdef enum:
     PARTS_PER_THREAD = 6    # The least that repay starting one
 
 cdef struct Range:
-    double low
-    double high
+    double low, high
     bint integer
 
 
@@ -31,8 +30,7 @@ cdef bint is_within(const double* values, Py_ssize_t n, Py_ssize_t stride, Range
 
 cdef struct Scan:
     const double* values
-    Py_ssize_t n
-    Py_ssize_t stride
+    Py_ssize_t n, stride
     Range allowed
     int faulty
 
@@ -76,19 +74,17 @@ cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that Python converts without a wo
 cdef class Shortcut(Workspace):
     """A workspace for a plain problem of scalars that also reads and checks the user's own inputs."""
 
-    cdef dict parameter_places
-    cdef dict data_places
+    cdef dict parameter_places, data_places
     cdef tuple term_columns
     cdef Range* allowed     # Of each column
     cdef double* shared     # The values that all rows share
     cdef Py_ssize_t* lengths
-    cdef bint busy
-    cdef bint robust
+    cdef bint busy, robust
     cdef object request_type
 
     def __init__(self, host, plan, low, high):
-        Workspace.__init__(self, host, plan)
         cdef Py_ssize_t k
+        Workspace.__init__(self, host, plan)
         signature = host.kernels.signature
         self.parameter_places, self.data_places, self.request_type = {}, {}, host.request_type
         self.robust = signature.robust
@@ -108,11 +104,10 @@ cdef class Shortcut(Workspace):
 
     cdef bint read_start(self, start) except -1:
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         cdef Py_buffer view
         for j in range(s.d):
-            s.start.x[j], s.bounds.fixed[j] = NAN, False
-            s.bounds.low[j], s.bounds.high[j] = self.allowed[self.columns + j].low, self.allowed[self.columns + j].high
+            s.start.x[j], s.bounds.fixed[j], allowed = NAN, False, self.allowed[self.columns + j]
+            s.bounds.low[j], s.bounds.high[j] = allowed.low, allowed.high
         if type(start) is dict and len(<dict>start) == s.d:
             for key, value in (<dict>start).items():
                 if (j := self.place_of(self.parameter_places, key)) < 0:
@@ -129,8 +124,6 @@ cdef class Shortcut(Workspace):
 
     cdef bint read_bounds(self, bounds) except -1:
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
-        cdef double low, high
         if type(bounds) is not dict:
             return False
         for key, pair in (<dict>bounds).items():
@@ -145,7 +138,6 @@ cdef class Shortcut(Workspace):
         return True
 
     cdef bint read_fixed(self, fixed) except -1:
-        cdef Py_ssize_t j
         if type(fixed) is not tuple and type(fixed) is not list:
             return False
         for key in fixed:
@@ -167,7 +159,6 @@ cdef class Shortcut(Workspace):
         """The columns in order, or None."""
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
-        cdef const double* values
         cdef Py_buffer view
         cdef list columns = [None] * self.columns
         if self.columns and type(data) is not dict:
@@ -206,7 +197,6 @@ cdef class Shortcut(Workspace):
     cdef list read(self, start, data, bounds, fixed, int threads):
         """The columns, if all is plainly right."""
         cdef Solve* s = &self.state
-        cdef Py_ssize_t j
         if not (self.read_start(start) and (bounds is None or self.read_bounds(bounds))):
             return None
         for j in range(s.d):

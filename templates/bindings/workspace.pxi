@@ -14,8 +14,7 @@ cdef class Workspace(Passes):
 
     cdef Solve state
     cdef readonly object plan
-    cdef object observer
-    cdef object answer_type
+    cdef object observer, answer_type
     cdef Py_ssize_t default_max_iter
     cdef double default_tol
 
@@ -54,7 +53,6 @@ cdef class Workspace(Passes):
 
     cdef object run_solve(self):
         cdef Solve* s = &self.state
-        cdef int status
         with nogil:
             status = run_solve(s)
         self.raise_errors()
@@ -78,7 +76,6 @@ cdef class Workspace(Passes):
     cdef tuple run_step(self, memory, double eta):
         cdef Solve* s = &self.state
         cdef Py_ssize_t size = s.method.memory_size
-        cdef int status
         if memory is None:
             set_zero(s.method.memory, size)
         else:

@@ -8,7 +8,6 @@ cdef enum:
 
 cdef bint has_long_steps(Solve* s) noexcept nogil:
     """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
-    cdef Py_ssize_t j
     cdef double step, small = max(s.tol, 1e-6)
     cdef bint suspect = False
     for j in range(s.d):
@@ -21,7 +20,6 @@ cdef bint has_long_steps(Solve* s) noexcept nogil:
 
 cdef int check_weak(Solve* s) noexcept nogil:
     """Look at the parameters that f hardly depends on, since rounding may have hidden their slopes."""
-    cdef Py_ssize_t j, turn
     cdef double weak = 1e-10 * s.scales.reference
     cdef bint suspect
     cdef int verdict = 0
@@ -32,7 +30,8 @@ cdef int check_weak(Solve* s) noexcept nogil:
         suspect = False
         for j in range(s.d):
             s.certificate.probe[j] = 0
-            if may_move(&s.system, j) and not s.certificate.marks[j] and (s.system.scale[j] * size_of(s, j)) ** 2 < weak:
+            effect = (s.system.scale[j] * size_of(s, j)) ** 2
+            if may_move(&s.system, j) and not s.certificate.marks[j] and effect < weak:
                 s.certificate.probe[j], suspect = s.here.coordinates[j] if turn else travel(s, j), True
         verdict = probe(s, s.certificate.probe, True, if_flat) if suspect else 0
         if verdict or not suspect:
@@ -42,9 +41,7 @@ cdef int check_weak(Solve* s) noexcept nogil:
 
 cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
     """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
-    cdef Py_ssize_t j
     cdef bint known = False
-    cdef double length
     for j in range(s.d):
         s.certificate.probe[j] = s.here.coordinates[j] if s.certificate.marks[j] else 0
         if s.certificate.marks[j]:
@@ -58,8 +55,6 @@ cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
 
 cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
     """Name the redundant parameters, unless the curvature vanished because they ran off."""
-    cdef Py_ssize_t j, turn
-    cdef int verdict
     if s.system.least > s.system.cutoff:
         return 0
     for j in range(s.d):
@@ -87,7 +82,6 @@ cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
 
 cdef double least_natural_pivot(Solve* s) noexcept nogil:
     """At the spare point; NaN if the metric is not finite there."""
-    cdef double least
     cdef LinearSolver* solver = s.system.solver
     if not evaluate_point(s.evaluator, NATURAL, &s.spare):
         return NAN
@@ -101,8 +95,6 @@ cdef double least_natural_pivot(Solve* s) noexcept nogil:
 
 cdef bint has_become_singular(Solve* s) noexcept nogil:
     """Whether the natural metric is singular here, but not at a point without pattern near the start."""
-    cdef Py_ssize_t j
-    cdef double size
     copy_point(s.space, &s.spare, &s.here)
     if not least_natural_pivot(s) < 1e-12:
         return False
@@ -122,7 +114,6 @@ cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) 
 
 cdef int check_growth(Solve* s, double least) noexcept nogil:
     """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
-    cdef Py_ssize_t j
     cdef bint comparable = s.problem.predicts and s.problem.stores_metric, grown = False
     cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
     if s.problem.linear or least > 1e-6:
@@ -145,7 +136,6 @@ cdef bint is_insensitive(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef void excuse_by_held(Solve* s) noexcept nogil:
     """A parameter may lack effect only because another is held, as a rate does whose amplitude is zero."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.certificate.probe[j] = 0
         if s.bounds.held[j] and s.system.scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
@@ -179,9 +169,10 @@ cdef void excuse_unused_entries(Solve* s) noexcept nogil:
 
 cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
     """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
-    set_zero(s.certificate.probe, s.d)
-    s.certificate.probe[j] = 0.5 * (size_of(s, j) or 1)
-    return shape_along(s, s.certificate.probe, 1, s.scales.noise) == BOWL and shape_along(s, s.certificate.probe, 1e-3, s.scales.noise) != LOWER
+    cdef double* v = s.certificate.probe
+    set_zero(v, s.d)
+    v[j] = 0.5 * (size_of(s, j) or 1)
+    return shape_along(s, v, 1, s.scales.noise) == BOWL and shape_along(s, v, 1e-3, s.scales.noise) != LOWER
 
 
 cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
@@ -205,9 +196,7 @@ cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
 
 cdef int check_edge(Solve* s) noexcept nogil:
     """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
-    cdef Py_ssize_t j
     cdef bint suspect = False
-    cdef double predicted, diagonal
     if s.problem.squares or not s.problem.likelihood or s.iterations == 0 or s.here.name != NATURAL:
         return 0
     if first_bound(s, s.step.direction) < 100:  # The edge is a bound, which the last step will reach.
@@ -223,7 +212,9 @@ cdef int check_edge(Solve* s) noexcept nogil:
     if not suspect:
         return 0
     predicted = -s.system.solver.model_decrease(&s.system, s.certificate.probe)
-    if not (predicted > 1e3 * s.scales.noise and rise_along(s, 1, s.certificate.probe) < 0.05 * predicted and not s.step.clipped):
+    if not predicted > 1e3 * s.scales.noise:
+        return 0
+    if not rise_along(s, 1, s.certificate.probe) < 0.05 * predicted or s.step.clipped:
         return 0
     mark_along(s, s.certificate.probe, RUNS_OFF)
     return EDGE
@@ -235,8 +226,6 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
     Saddles repel the natural metric's steps, so these reach one only along a line of symmetry: some
     parameter stays where it began, or two move alike.
     """
-    cdef Py_ssize_t i, j
-    cdef double distance
     cdef System* m = &s.system
     if s.problem.linear or m.solver.is_iterative:
         return False
@@ -257,7 +246,6 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
 cdef int check_curvature(Solve* s) noexcept nogil:
     """Leave along a direction of negative curvature, if the loaded Hessian has one."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j, attempt
     cdef double length = INFINITY
     cdef bint blocked = False
     if not m.solver.least_pivot(m, -1e-7) < -1e-7:
@@ -281,7 +269,6 @@ cdef int check_curvature(Solve* s) noexcept nogil:
 
 cdef int check_hessian(Solve* s) noexcept nogil:
     """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
-    cdef int verdict
     cdef LinearSolver* solver = s.system.solver
     copy_point(s.space, &s.spare, &s.here)
     if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
@@ -299,7 +286,6 @@ cdef int check_hessian(Solve* s) noexcept nogil:
 
 cdef bint has_underflowed(Solve* s) noexcept nogil:
     """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
-    cdef Py_ssize_t j
     cdef double magnitude = s.here.magnitude
     for j in range(s.d if s.problem.squares else 0):
         if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < 1e-140:
@@ -315,7 +301,6 @@ cdef int certify(Solve* s) noexcept nogil:
     cdef bint exact = s.problem.squares and s.here.f <= 100 * s.scales.floor  # Nothing is lower than a perfect fit.
     cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
     cdef double least = s.system.least
-    cdef int verdict
     memset(s.certificate.marks, UNMARKED, s.d)
     if has_underflowed(s):
         return TOO_SMALL

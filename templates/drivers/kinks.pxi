@@ -1,8 +1,7 @@
 # A minimum may lie on a kink, as when a breakpoint meets a data point. No gradient vanishes there, but the
 # slope in one parameter changes sign. That parameter is pinned while the others converge.
 
-cdef enum:
-    MOST_PINNED = 200  # With more parameters, looking at each would take too long.
+cdef enum: MOST_PINNED = 200  # With more parameters, looking at each would take too long.
 
 
 cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
@@ -15,7 +14,6 @@ cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
 cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
     """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
     cdef const double* scale = s.system.scale
-    cdef Py_ssize_t i
     cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
     cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
     if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
@@ -38,9 +36,9 @@ cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef bint pin_kinks(Solve* s) noexcept nogil:
     """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
-    cdef Py_ssize_t j
     for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
-        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])):
+        within = kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])
+        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, within):
             s.bounds.pinned[j] = s.bounds.any = True
             jump_to_trial(s)
             return True
@@ -49,7 +47,6 @@ cdef bint pin_kinks(Solve* s) noexcept nogil:
 
 cdef bint release_pins(Solve* s) noexcept nogil:
     """Free each pinned parameter whose kink no longer holds it. False if all hold."""
-    cdef Py_ssize_t j
     cdef bint released = False
     for j in range(s.d if s.bounds.any else 0):
         if s.bounds.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):

@@ -32,7 +32,6 @@ cdef double next_length(Sample before, Sample best, Sample beyond) noexcept nogi
 cdef double trial_slope(Solve* s) noexcept nogil:
     """Along the projected path."""
     cdef double slope = 0
-    cdef Py_ssize_t j
     if not s.step.clipped:
         return dot(s.trial.g, s.step.direction, s.d)
     for j in range(s.d):
@@ -102,9 +101,7 @@ cdef double unscaled_rate(Solve* s, double decrement) noexcept nogil:
 
 cdef double gradient_change(Solve* s, double* y) noexcept nogil:
     """y, the change of the free parameters' gradient over the last move s. Gives sᵀy."""
-    cdef Py_ssize_t j
-    cdef const double* after = s.here.g
-    cdef const double* before = s.trial.g
+    after, before = s.here.g, s.trial.g
     for j in range(s.d):
         y[j] = after[j] - before[j]
     drop_held(&s.bounds, y, s.d)
@@ -113,7 +110,6 @@ cdef double gradient_change(Solve* s, double* y) noexcept nogil:
 
 cdef double search_direction(Solve* s) noexcept nogil:
     """Take the method's direction, less what the bounds forbid. Gives the slope along it."""
-    cdef Py_ssize_t j
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     copy(s.method.gradient, s.here.g, s.d)
     drop_held(&s.bounds, s.method.gradient, s.d)
@@ -126,7 +122,6 @@ cdef double search_direction(Solve* s) noexcept nogil:
 
 cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
-    cdef double slope, negligible
     cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
     while s.iterations < s.max_iter:

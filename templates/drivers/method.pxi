@@ -54,7 +54,6 @@ cdef Method* new_method(Arena* arena, recipe, Py_ssize_t d) except NULL:
 cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) noexcept nogil:
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j
     cdef double forcing = 1e-12 if m.signed else 0.1
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:

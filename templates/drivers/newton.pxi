@@ -56,7 +56,6 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
 cdef void assess_point(Solve* s) noexcept nogil:
     """Find the undamped step within the active set, and its decrement."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j
     cdef bint again = True
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     load_system(m, &s.here, s.metric, s.bounds.held)
@@ -74,7 +73,6 @@ cdef void assess_point(Solve* s) noexcept nogil:
 
 cdef bint try_zeros(Solve* s) noexcept nogil:
     """Where f and some parameters tend to zero together, no relative test ever holds: go to the limit."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.newton.to_zero[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -0.02 else 0
     if not (place_trial(s, 1, s.newton.to_zero) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
@@ -99,7 +97,6 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
 
 cdef bint follow_streaks(Solve* s) noexcept nogil:
     """Count the steps that do not die away. True once a likelihood has faded to nothing along them."""
-    cdef Py_ssize_t j
     cdef bint running = False
     for j in range(s.d):
         if s.step.taken[j] * s.newton.last_step[j] > 0.7 * s.newton.last_step[j] * s.newton.last_step[j]:
@@ -151,7 +148,6 @@ cdef void measure_noise(Solve* s) noexcept nogil:
     """Find f's rounding error from its fourth differences, since a formula may cancel digits unseen."""
     cdef double values[8]
     cdef double largest = 0
-    cdef Py_ssize_t j, k
     for j in range(s.d):
         if fabs(s.step.direction[j]) > 1e-3 * size_of(s, j):
             return
@@ -209,14 +205,13 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 cdef int converge(Solve* s) noexcept nogil:
     cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0)
     cdef double last_decrease, previous = INFINITY
-    cdef bint stalled = False
-    cdef int status
+    cdef bint stalled = False, idle
     while not s.clock.stop:
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
-        progress.idle = progress.idle + 1 if s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous else 0
-        previous = s.newton.decrement
+        idle = s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous
+        progress.idle, previous = progress.idle + 1 if idle else 0, s.newton.decrement
         stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else 5)
         if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
             status = MOVED if release_pins(s) else certify(s)

@@ -1,7 +1,6 @@
 # Looking at f far from a point, where its derivatives say nothing.
 
-cdef enum:
-    MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
+cdef enum: MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
 
 cdef enum Shape:  # Of f on both sides of a point
     BOWL, FLAT, SLOPE, LOWER
@@ -40,7 +39,6 @@ cdef int jump_to_trial(Solve* s) noexcept nogil:
 cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcept nogil:
     """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
     cdef int side, flat = 0
-    cdef double rise
     s.certificate.highest_rise = 0
     for side in range(2):
         rise = rise_along(s, length, v)
@@ -55,7 +53,6 @@ cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcep
 
 cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
     """Mark the parameters that take part in a direction."""
-    cdef Py_ssize_t j
     cdef bint large
     cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
@@ -69,9 +66,7 @@ cdef int probe(Solve* s, double* v, bint curved, char if_flat) noexcept nogil:
 
     Where f is flat on one side and rises on the other, it has only been approaching a limit.
     """
-    cdef Py_ssize_t j
     cdef double relative = 0, predicted = 0, level = 16 * s.scales.noise + 1e-12 * s.scales.reference, length
-    cdef Shape shape
     for j in range(s.d):
         if v[j]:
             relative = max(relative, fabs(v[j]) / max(size_of(s, j), fabs(v[j]) * 1e-30))

@@ -1,7 +1,6 @@
 # A whole solve, and a bare step.
 
-cdef enum:
-    CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
+cdef enum: CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
 
 
 cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
@@ -30,20 +29,19 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
     """A solve that ended while parameters were growing without limit has diverged."""
-    cdef Py_ssize_t j
     cdef double limit = 1e100 if status == CONVERGED else 1e30
     cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
     if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > limit * (fabs(s.start.coordinates[j]) or 1):
+        far = limit * (fabs(s.start.coordinates[j]) or 1)
+        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > far:
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
 
 cdef bint begin(Solve* s, int name) noexcept nogil:
     """Forget any earlier solve, and evaluate the start."""
-    cdef Py_ssize_t j
     s.iterations, s.system.solver = 0, s.system.direct
     s.step.decrease = s.scales.hidden_noise = s.problem.pieces = s.region.damping = s.region.radius = 0
     s.newton.decrement, s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = NAN, 0, False, False
@@ -81,7 +79,6 @@ cdef int run_solve(Solve* s) noexcept nogil:
 
 cdef int run_step(Solve* s, double eta) noexcept nogil:
     """One bare step from `start` to `here`, with the memory in place. Gives 0 or a status."""
-    cdef double slope
     s.system.signed = True
     if not begin(s, s.problem.method_pass):
         return s.clock.stop or NOT_FINITE

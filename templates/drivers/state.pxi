@@ -37,8 +37,7 @@ cdef struct Solve:
     Py_ssize_t max_iter
     bint observed           # Whether Python is told of each iterate
 
-    Point start
-    Point here
+    Point start, here
     Point trial             # After a move, the point that was left
     Point spare
     Py_ssize_t iterations
@@ -64,7 +63,6 @@ cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef inline bint measure_step(Solve* s) noexcept nogil:
     """From `here` to `trial`. False if that is no move."""
-    cdef Py_ssize_t j
     cdef bint moved = False
     for j in range(s.d):
         s.step.taken[j] = minus(s.space, &s.trial, &s.here, j)
@@ -80,7 +78,6 @@ cdef bint place_trial(Solve* s, double length, const double* direction) noexcept
 
 cdef double first_bound(Solve* s, const double* direction) noexcept nogil:
     """The multiple of a direction that just reaches the nearest bound ahead."""
-    cdef Py_ssize_t j
     cdef double length = INFINITY, bound
     for j in range(s.d if s.bounds.any else 0):
         if direction[j] and not leaves_bounds(&s.bounds, s.here.coordinates, j, direction[j]):

@@ -1,7 +1,6 @@
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
-cdef enum:
-    STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
+cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
@@ -28,7 +27,6 @@ cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
 
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
-    cdef Py_ssize_t j
     for j in range(s.d):
         s.region.weight[j] = 1 if s.method.unscaled else max(s.region.weight[j], s.system.scale[j])
     if s.region.radius == 0:
@@ -44,7 +42,6 @@ cdef void update_weights(Solve* s) noexcept nogil:
 cdef void damp(Solve* s, double* step) noexcept nogil:
     """The damped step whose length is about the radius, by Newton's method on the reciprocal length."""
     cdef System* m = &s.system
-    cdef Py_ssize_t j, attempt
     cdef double low = 0, high = 0, length, damping = s.region.damping
     for j in range(s.d):
         if may_move(m, j):
@@ -75,7 +72,6 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
 
 cdef double propose(Solve* s, const double* step) noexcept nogil:
     """Place the trial, and give the decrease that the model predicts."""
-    cdef double projected, length
     if not place_trial(s, 1, step):
         return 0
     projected = s.system.solver.model_decrease(&s.system, s.step.taken)
@@ -93,8 +89,8 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
-    cdef System* m = &s.system
-    return not (s.bounds.any or m.solver.is_iterative) and m.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
+    cdef bint is_exact = not (s.bounds.any or s.system.solver.is_iterative)
+    return is_exact and s.system.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -134,7 +130,6 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
     """
     cdef System* m = &s.system
     cdef Py_ssize_t j, amplitudes = 0
-    cdef double decrement
     for j in range(s.d):
         amplitudes += s.problem.amplitude[j]
     if amplitudes == 0 or amplitudes == s.d or m.solver.is_iterative:
@@ -144,7 +139,8 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
             leave_out(m, j)
     m.solver.factor(m, 0, NULL)
     decrement = solve_directly(m, s.region.step)
-    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and weighted_norm(s.region.weight, s.region.step, s.d) > s.region.radius:
+    length = weighted_norm(s.region.weight, s.region.step, s.d)
+    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and length > s.region.radius:
         if try_bold_step(s, s.region.step, decrement, 0.2):
             return True
     load_system(m, &s.here, s.metric, s.bounds.held)
@@ -162,7 +158,6 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
     cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
-    cdef int attempt
     if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
         return True
     for attempt in range(200):
@@ -179,7 +174,7 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
             predicted, length = propose(s, s.region.step), s.region.radius
         if s.clock.stop:
             break
-        if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # f could not tell such a step from none.
+        if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # Too short for f to tell
             if rejected:
                 break
             s.region.radius *= 10

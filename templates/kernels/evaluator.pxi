@@ -26,15 +26,11 @@ cdef struct TermRows:
     Py_ssize_t rows
     const double** column
     Py_ssize_t* stride
-    Py_ssize_t cost
-    Py_ssize_t pieces
-    Py_ssize_t residuals
-    Py_ssize_t whitened
+    Py_ssize_t cost, pieces, residuals, whitened
     Timing timing[PASS_COUNT]
 
 cdef struct Scratch:  # One thread's
-    Buffer work
-    Buffer tile
+    Buffer work, tile
 
 cdef struct Evaluator:
     Clock* clock
@@ -43,8 +39,7 @@ cdef struct Evaluator:
     Py_ssize_t* offset
     Py_ssize_t* extent
     Py_ssize_t* slot
-    Py_ssize_t width
-    Py_ssize_t terms
+    Py_ssize_t width, terms
     TermRows* term
     Kernel* kernels         # By pass, then by term
     bint loaded[PASS_COUNT]
@@ -63,9 +58,7 @@ cdef struct Sweep:  # One term's share of a pass
     const double* x
     const double* v
     double* out
-    Py_ssize_t size
-    Py_ssize_t chunk_rows
-    Py_ssize_t slice_rows
+    Py_ssize_t size, chunk_rows, slice_rows
 
 
 cdef bint reserve(Buffer* buffer, Py_ssize_t size) noexcept nogil:
@@ -103,7 +96,6 @@ cdef inline Py_ssize_t row_work(Evaluator* e, TermRows* term, int name) noexcept
 
 cdef double pass_work(Evaluator* e, int name) noexcept nogil:
     cdef double work = 0
-    cdef Py_ssize_t t
     for t in range(e.terms):
         work += <double>e.term[t].rows * row_work(e, &e.term[t], name)
     return work
@@ -238,8 +230,6 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
     """Write a pass's sums, or its rows, to `out`. False if the solve must stop: the clock says why."""
     cdef Clock* clock = e.clock
     cdef Sweep sweep
-    cdef Py_ssize_t t
-    cdef double work
     sweep.evaluator, sweep.name, sweep.x, sweep.v, sweep.out = e, name, x, v, out
     sweep.size = result_size(e, name)
     if not (e.loaded[name] or e.is_remote or clock.stop):

@@ -3,8 +3,7 @@
 
 cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
 
-cdef enum:
-    LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
+cdef enum: LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
 
 cdef struct Cholesky:
     LinearSolver solver
@@ -42,15 +41,12 @@ cdef inline double entry(System* m, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
 
 
 cdef void cholesky_load(System* m) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(m.d):
         m.scale[j] = diagonal_entry(m, m.at, j)
 
 
 cdef void cholesky_multiply(System* m, const double* v, double* out) noexcept nogil:
     cdef Cholesky* c = m.cholesky
-    cdef Py_ssize_t r, column, i, j
-    cdef double value
     set_zero(out, m.d)
     for r in range(m.d):
         i = c.order[r]
@@ -66,8 +62,6 @@ cdef void fill_scaled(System* m, double* out, double damping, const double* weig
     """The upper triangle of the scaled M + damping·weight², with the identity for what cannot move."""
     cdef Cholesky* c = m.cholesky
     cdef const double* unit = m.inverse_scale
-    cdef Py_ssize_t r, column, i, j
-    cdef double* row
     for r in range(m.d):
         i, row = c.order[r], out + r * c.width
         for column in range(c.diagonal[r], c.width):
@@ -111,8 +105,6 @@ cdef bint lapack_cholesky(System* m) noexcept with gil:
 cdef void adopt_triangle(System* m, const double* r, Py_ssize_t step) noexcept nogil:
     """Take the factor from a triangle whose rᵀr is the scaled matrix."""
     cdef Factor* f = m.factors
-    cdef Py_ssize_t k
-    cdef double diagonal
     m.least = INFINITY
     for k in range(m.d):
         diagonal = r[k * step + k]
@@ -126,7 +118,6 @@ cdef void eliminate(System* m) noexcept nogil:
     cdef Py_ssize_t r, column, width = c.width
     cdef double pivot, inverse, ratio, least = INFINITY
     cdef double* u = m.factors.basis
-    cdef double* row
     for r in range(m.d):
         row = u + r * width
         pivot = row[c.diagonal[r]]
@@ -147,7 +138,6 @@ cdef void eliminate(System* m) noexcept nogil:
 cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
-    cdef Py_ssize_t r, column
     for r in range(m.d):
         y[r] = gradient[c.order[r]] * m.inverse_scale[c.order[r]]
     for r in range(m.d):
@@ -158,8 +148,6 @@ cdef void substitute_forward(System* m, const double* gradient, double* y) noexc
 cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
-    cdef Py_ssize_t r, column
-    cdef double rest
     for r in range(m.d - 1, -1, -1):
         rest = y[r]
         for column in range(c.width - 1, c.diagonal[r], -1):
@@ -170,7 +158,6 @@ cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:
 
 cdef bint cholesky_null_part(System* m, double* v) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     if not scale_if_singular(m, v):
         return False
     for r in range(m.d):

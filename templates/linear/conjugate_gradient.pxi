@@ -30,8 +30,6 @@ cdef void iterative_multiply(System* m, const double* v, double* out) noexcept n
 
 cdef void iterative_load(System* m) noexcept nogil:
     """Without a pass for the diagonal, one product gives each array a common scale."""
-    cdef Py_ssize_t k, j, start, n
-    cdef double typical
     if m.metric == NATURAL and m.conjugate_gradient.has_diagonal:
         run_pass(m.evaluator, NATURAL_DIAGONAL, m.at.x, NULL, m.scale)
         return
@@ -58,7 +56,6 @@ cdef double iterative_solve(System* m, Accuracy accuracy, double* step) noexcept
 
 cdef double iterative_least_pivot(System* m, double sought) noexcept nogil:
     cdef ConjugateGradient* c = m.conjugate_gradient
-    cdef Py_ssize_t j
     if not m.least < sought:
         for j in range(m.d):
             c.residual[j] = -pseudorandom(j) * m.scale[j]
@@ -80,7 +77,6 @@ cdef double reach(
 ) noexcept nogil:
     """The multiple of p that takes x to the weighted radius."""
     cdef double pp = 0, xp = 0, room = radius * radius
-    cdef Py_ssize_t j
     for j in range(n):
         pp += (weight[j] * p[j]) * (weight[j] * p[j])
         xp += (weight[j] * x[j]) * (weight[j] * p[j])
@@ -95,9 +91,7 @@ cdef double iterate(System* m, Accuracy accuracy, Py_ssize_t products, double* s
     """
     cdef ConjugateGradient* c = m.conjugate_gradient
     cdef Py_ssize_t j, iteration, d = m.d
-    cdef const double* weight = c.weight
-    cdef double* residual = c.residual
-    cdef double* p = c.direction
+    weight, residual, p = c.weight, c.residual, c.direction
     cdef double size, first = 0, previous = INFINITY, curvature, length, limit, decrement = 0, forcing
     set_zero(step, d)
     set_zero(p, d)

@@ -5,9 +5,6 @@ cdef void absorb_rows(double* r, Py_ssize_t n, double* tile, Py_ssize_t rows, Py
 
     Column j of the tile starts at tile[j*step]. The tile is destroyed.
     """
-    cdef Py_ssize_t j, k
-    cdef double below, diagonal, head, weight, amount
-    cdef double* column
     for k in range(n):
         column = tile + k * step
         below = dot(column, column, rows)
@@ -33,7 +30,6 @@ cdef inline double jacobi_tangent(double first, double second, double between) n
 
 cdef void rotate(double* p, double* q, Py_ssize_t n, Py_ssize_t step, double tangent) noexcept nogil:
     cdef double cosine = 1 / sqrt(1 + tangent * tangent), sine = tangent * cosine
-    cdef Py_ssize_t i
     for i in range(n):
         p[i * step], q[i * step] = (
             cosine * p[i * step] - sine * q[i * step], sine * p[i * step] + cosine * q[i * step]
@@ -42,7 +38,6 @@ cdef void rotate(double* p, double* q, Py_ssize_t n, Py_ssize_t step, double tan
 
 cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) noexcept nogil:
     """The eigenvalues of a symmetric matrix, which is destroyed, and its eigenvectors as rows."""
-    cdef Py_ssize_t p, q, sweep
     cdef double tangent, negligible = 0.1 * DBL_EPSILON * sqrt(dot(a, a, n * n)) / n
     cdef bint rotated
     set_zero(vectors, n * n)
@@ -68,7 +63,6 @@ cdef void diagonalise(double* a, Py_ssize_t n, double* values, double* vectors) 
 cdef void orthogonalise(double* a, Py_ssize_t n) noexcept nogil:
     """Turn the n rows [R z] into [ΣVᵀ Uᵀz], where R = UΣVᵀ, by rotating them in pairs."""
     cdef Py_ssize_t p, q, sweep, width = n + 1
-    cdef double first, second, between
     cdef bint rotated
     for sweep in range(40):
         rotated = False

@@ -18,7 +18,6 @@ cdef int prepare_factor(System* m, Arena* arena, plan) except -1:
 
 cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     cdef double decrement = 0, noise = -1
     m.guessed = False
     for r in range(m.d):
@@ -50,7 +49,6 @@ cdef void factor_least_direction(System* m, double* out) noexcept nogil:
 
 
 cdef bint scale_if_singular(System* m, double* v) noexcept nogil:
-    cdef Py_ssize_t r
     cdef bint singular = False
     for r in range(m.d):
         singular |= fabs(m.factors.pivot[r]) <= m.cutoff
@@ -61,7 +59,6 @@ cdef bint scale_if_singular(System* m, double* v) noexcept nogil:
 
 cdef double factor_inverse_form(System* m, const double* b) noexcept nogil:
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     cdef double form = 0
     f.to_basis(m, b, f.y)
     for r in range(m.d):
@@ -71,7 +68,6 @@ cdef double factor_inverse_form(System* m, const double* b) noexcept nogil:
 
 
 cdef void factor_selected_inverse(System* m, Py_ssize_t j, double* row) noexcept nogil:
-    cdef Py_ssize_t r
     for r in range(m.d):
         m.vector[r] = m.scale[j] if r == j else 0
     m.factors.to_basis(m, m.vector, row)

@@ -18,7 +18,6 @@ cdef int prepare_spectral(System* m, Arena* arena, plan) except -1:
 
 
 cdef void refine_dense(System* m, double damping, const double* weight) noexcept nogil:
-    cdef Py_ssize_t i
     cdef double largest = 0, rounding
     if damping:  # It removes the null space, so that QR is enough.
         if not m.solver.uses_qr and switch_to_qr(m):
@@ -87,8 +86,6 @@ cdef void lapack_diagonalise(System* m, double* a) noexcept with gil:
 
 cdef bint balance(System* m, const double* scaled) noexcept nogil:
     """Enlarge the scales where an indefinite matrix's diagonal is dwarfed by the rest. False if nowhere."""
-    cdef Py_ssize_t i, j
-    cdef double largest
     cdef bint changed = False
     for i in range(m.d):
         largest = 0
@@ -101,7 +98,6 @@ cdef bint balance(System* m, const double* scaled) noexcept nogil:
 
 
 cdef void to_eigenvectors(System* m, const double* gradient, double* y) noexcept nogil:
-    cdef Py_ssize_t r
     for r in range(m.d):
         m.product[r] = gradient[r] * m.inverse_scale[r]
     for r in range(m.d):
@@ -109,7 +105,6 @@ cdef void to_eigenvectors(System* m, const double* gradient, double* y) noexcept
 
 
 cdef void from_eigenvectors(System* m, double* y, double* step) noexcept nogil:
-    cdef Py_ssize_t r
     set_zero(step, m.d)
     for r in range(m.d):
         axpy(step, y[r], m.factors.basis + r * m.d, m.d)
@@ -120,7 +115,6 @@ cdef void from_eigenvectors(System* m, double* y, double* step) noexcept nogil:
 cdef bint spectral_null_part(System* m, double* v) noexcept nogil:
     """The singular vectors of zero are not accurate, so the others are taken away."""
     cdef Factor* f = m.factors
-    cdef Py_ssize_t r
     if not scale_if_singular(m, v):
         return False
     for r in range(m.d):
@@ -133,7 +127,6 @@ cdef bint spectral_null_part(System* m, double* v) noexcept nogil:
 
 cdef bint has_eigenvalue_within(System* m, double limit) noexcept nogil:
     """Of zero. False unless M has been diagonalised."""
-    cdef Py_ssize_t r
     for r in range(m.d if m.solver.null_part == spectral_null_part else 0):
         if fabs(m.factors.pivot[r]) < limit:
             return True

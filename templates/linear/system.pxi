@@ -90,7 +90,6 @@ cdef inline bint may_move(System* m, Py_ssize_t j) noexcept nogil:
 
 cdef inline void leave_out_held(System* m) noexcept nogil:
     """And those without effect."""
-    cdef Py_ssize_t j
     for j in range(m.d):
         if m.scale[j] < 1e-150:  # Its square would underflow.
             m.scale[j] = 0
@@ -99,7 +98,6 @@ cdef inline void leave_out_held(System* m) noexcept nogil:
 
 cdef void scale_flat_parameters(System* m) noexcept nogil:
     """Give a scale to those with a zero diagonal entry that still have a slope or meet others in M."""
-    cdef Py_ssize_t j
     for j in range(m.d):
         m.vector[j] = pseudorandom(j)
     m.solver.multiply(m, m.vector, m.product)
@@ -110,7 +108,6 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
     """Take up the metric at a point. If the point does not hold it, it is reached through products."""
-    cdef Py_ssize_t j
     cdef bint flat = False
     m.at, m.metric, m.held, m.truncated, m.guessed = at, metric, held, False, False
     m.solver = m.direct if at.name == metric else &m.conjugate_gradient.solver

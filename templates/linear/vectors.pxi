@@ -25,13 +25,11 @@ cdef extern from * nogil:
     double long_dot "symopt_long_dot"(const double* a, const double* b, Py_ssize_t n)
     void long_axpy "symopt_long_axpy"(double* y, double c, const double* x, Py_ssize_t n)
 
-cdef enum:
-    SHORT = 16  # Shorter loops are quicker one entry at a time.
+cdef enum: SHORT = 16  # Shorter loops are quicker one entry at a time.
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
-    cdef Py_ssize_t i
     if n >= SHORT:
         return long_dot(a, b, n)
     for i in range(n):
@@ -40,7 +38,6 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
 
 
 cdef inline void axpy(double* y, double c, const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     if n >= SHORT:
         long_axpy(y, c, x, n)
         return
@@ -53,13 +50,11 @@ cdef inline void rescale(double* y, double c, Py_ssize_t n) noexcept nogil:
 
 
 cdef inline void set_multiple(double* y, double c, const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     for i in range(n):
         y[i] = c * x[i]
 
 
 cdef inline void axpby(double* y, double a, const double* x, double b, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     for i in range(n):
         y[i] = b * y[i] + a * x[i]
 
@@ -74,14 +69,12 @@ cdef inline void set_zero(double* y, Py_ssize_t n) noexcept nogil:
 
 cdef inline double weighted_norm(const double* weight, const double* x, Py_ssize_t n) noexcept nogil:
     cdef double total = 0
-    cdef Py_ssize_t i
     for i in range(n):
         total += (weight[i] * x[i]) * (weight[i] * x[i])
     return sqrt(total)
 
 
 cdef inline bint all_finite(const double* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
     # Few entries are read one by one: a vector load would wait for the scalar stores that have just filled x.
     if n >= 4 * SHORT and isfinite(long_dot(x, x, n)):
         return True

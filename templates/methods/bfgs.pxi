@@ -1,7 +1,6 @@
 # BFGS. Memory: the number of updates, then B, the d×d estimate of the inverse Hessian.
 
 cdef void bfgs_direction(Solve* s) noexcept nogil:
-    cdef Py_ssize_t i
     if s.method.memory[0] == 0:
         set_multiple(s.step.direction, -1, s.method.gradient, s.d)
         s.step.rate = steepest_rate(s)
@@ -13,10 +12,7 @@ cdef void bfgs_direction(Solve* s) noexcept nogil:
 
 cdef void bfgs_update(Solve* s) noexcept nogil:
     """B ← (I - ρsyᵀ)B(I - ρysᵀ) + ρssᵀ"""
-    cdef Py_ssize_t i, d = s.d
-    cdef double* b = s.method.memory + 1
-    cdef double* y = s.method.work
-    cdef double* by = s.step.direction
+    d, b, y, by = s.d, s.method.memory + 1, s.method.work, s.step.direction
     cdef double curvature = gradient_change(s, y), along
     if not curvature > 0:
         return

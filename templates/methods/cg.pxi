@@ -3,9 +3,7 @@
 
 cdef double cg_beta(Solve* s, const double* before, const double* last) noexcept nogil:
     """The share of the last direction in the next."""
-    cdef Py_ssize_t d = s.d
-    cdef const double* g = s.method.gradient
-    cdef double* y = s.method.work
+    d, g, y = s.d, s.method.gradient, s.method.work
     cdef double along, squared = dot(g, g, d)
     if s.method.cg.update == CG_FLETCHER_REEVES:  # It alone does not restart by itself when it jams.
         return squared / dot(before, before, d) if <Py_ssize_t>s.method.memory[0] % (2 * d) else 0

@@ -2,7 +2,8 @@
 
 cdef void gd_direction(Solve* s) noexcept nogil:
     set_multiple(s.step.direction, -1, s.method.gradient, s.d)
-    s.step.rate = s.method.memory[0] / dot(s.method.gradient, s.method.gradient, s.d) if s.method.memory[0] else steepest_rate(s)
+    last = s.method.memory[0]
+    s.step.rate = last / dot(s.method.gradient, s.method.gradient, s.d) if last else steepest_rate(s)
 
 
 cdef void gd_update(Solve* s) noexcept nogil:

@@ -13,15 +13,13 @@ cdef extern from * nogil:
     int atomic_load "symopt_load"(int* flag)
     void atomic_store "symopt_store"(int* flag, int value)
 
-cdef enum:
-    CLOCK_WORK = 200000  # Between looks at the clock. Work is counted roughly in arithmetic operations.
+cdef enum: CLOCK_WORK = 200000  # Between looks at the clock. Work is counted roughly in arithmetic operations.
 
 cdef double POLL_SECONDS = 0.05
 
 cdef struct Clock:
     int stop            # 0, or the status that ends the run
-    double deadline
-    double next_poll
+    double deadline, next_poll
     double unclocked    # Work since the last look
     void* owner
 

@@ -42,7 +42,6 @@ cdef Py_ssize_t* integers(Arena* arena, values) except NULL:
 
 
 cdef void release(Arena* arena) noexcept nogil:
-    cdef void* block
     while arena.last != NULL:
         block, arena.last = arena.last, (<void**>arena.last)[0]
         free(block)

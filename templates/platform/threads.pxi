@@ -70,7 +70,6 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noe
     """
     cdef Team* team = <Team*>calloc(1, sizeof(Team)) if threads > 1 else NULL
     cdef pthread_t handle
-    cdef Py_ssize_t k
     if team == NULL:
         for k in range(count):
             task(context, k, 0)

@@ -23,7 +23,6 @@ cdef int take_bounds(Bounds* b, parameters, Py_ssize_t d) except -1:
 
 
 cdef inline void reset_bounds(Bounds* b, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t j
     b.any = False
     for j in range(d):
         b.held[j] = b.pinned[j] = False
@@ -44,14 +43,12 @@ cdef inline bint leaves_bounds(const Bounds* b, const double* x, Py_ssize_t j, d
 
 cdef inline void hold_active(Bounds* b, const double* x, const double* g, Py_ssize_t d, bint ties) noexcept nogil:
     """Hold what is fixed, and what the gradient presses against a bound or, with `ties`, leaves there."""
-    cdef Py_ssize_t j
     for j in range(d if b.any else 0):
         b.held[j] = (b.fixed[j] | b.pinned[j]) != 0 or leaves_bounds(b, x, j, -g[j])
         b.held[j] |= ties and g[j] == 0 and is_on_bound(b, x, j)
 
 
 cdef inline void drop_held(const Bounds* b, double* v, Py_ssize_t d) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(d if b.any else 0):
         if b.held[j]:
             v[j] = 0

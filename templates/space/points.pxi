@@ -24,7 +24,6 @@ cdef int allocate_point(Point* point, Arena* arena, Space space, Py_ssize_t widt
 
 
 cdef inline void copy_point(Space space, Point* out, const Point* point) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(space.size):
         out.x[j] = point.x[j]
 
@@ -33,7 +32,6 @@ cdef inline bint plus(
     Space space, Point* out, const Point* origin, double length, const double* step, const Bounds* bounds
 ) noexcept nogil:
     """out = origin + length·step, projected on the bounds unless they are NULL. True if that cut the step."""
-    cdef Py_ssize_t j
     cdef double* x = out.x
     cdef bint clipped = False
     for j in range(space.d):

@@ -14,7 +14,6 @@ cdef object aligned_zeros(shape):
 
 
 cdef void subtract_and_clear(double* target, double factor, double* source, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t j
     for j in range(n):
         target[j] -= factor*source[j]
         source[j] = 0.0
@@ -83,7 +82,6 @@ cdef class Stochastic:
     def pin_active(self, gradient):
         """Hold, until the next call, what this gradient presses against a bound."""
         cdef const double* g = <double*>address_of(gradient, 8*self.size)
-        cdef Py_ssize_t j
         for j in range(self.size if self.bounds.any else 0):
             self.bounds.pinned[j] = leaves_bounds(&self.bounds, self.x, j, -g[j])
 
@@ -105,10 +103,7 @@ cdef class Stochastic:
 
     cdef void descend(self, double factor) noexcept nogil:
         # x -= factor*g, and g = 0
-        cdef double* x = self.x
-        cdef double* g = self.g
-        cdef double low, high
-        cdef Py_ssize_t j, size = self.size
+        x, g, size = self.x, self.g, self.size
         if not self.bounds.any:
             subtract_and_clear(x, factor, g, size)
             return
@@ -124,7 +119,6 @@ cdef class Stochastic:
         """Take steps until time runs out, and give the sum of their mean losses. Stops once that is not finite."""
         cdef Clock* clock = &self.batches.clock
         cdef double cooled, losses = 0.0
-        cdef Py_ssize_t _
         with nogil:
             check_clock(clock, True)
             for _ in range(count):

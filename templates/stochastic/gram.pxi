@@ -2,7 +2,6 @@
 
 cdef void extend_factor(Py_ssize_t n, Py_ssize_t i, const vec* gram, double damping, vec* factor) noexcept nogil:
     # Row i of the Cholesky factor of gram + damping*I, whose diagonal is kept inverted.
-    cdef Py_ssize_t j, k
     cdef vec rest, least = damping + 1e-14*gram[i*n + i]    # Rounding must not make a pivot negative
     for j in range(i + 1):
         rest = gram[i*n + j]
@@ -16,7 +15,6 @@ cdef void extend_factor(Py_ssize_t n, Py_ssize_t i, const vec* gram, double damp
 
 cdef void solve_for_last(Py_ssize_t n, Py_ssize_t last, const vec* factor, vec* solution) noexcept nogil:
     # The right side is (0, ..., 0, 1), which leaves only the back substitution.
-    cdef Py_ssize_t i, j
     cdef vec rest
     solution[last] = factor[last*n + last]*factor[last*n + last]
     for j in range(last - 1, -1, -1):
@@ -35,7 +33,6 @@ cdef inline void rotate(vec* a, vec* b, vec cosine, vec sine) noexcept nogil:
 cdef void diagonalise(Py_ssize_t n, Py_ssize_t used, vec* matrix, vec* vectors) noexcept nogil:
     # Jacobi's rotations, on the lower triangle. Unlike LAPACK's methods they are the same in every lane.
     # Leaves the eigenvalues on the diagonal, and the eigenvectors as rows.
-    cdef Py_ssize_t p, q, k, _
     cdef vec entry, gap, tangent, cosine, sine, trace = splat(0.0)
     cdef mask matters
     cdef bint rotated = True

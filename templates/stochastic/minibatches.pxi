@@ -9,8 +9,7 @@ cdef extern from * nogil:
 
 cdef struct Source:
     # One term's rows
-    Kernel gradient
-    Kernel value
+    Kernel gradient, value
     const double** column
     Py_ssize_t* stride
     Py_ssize_t* width           # Doubles in a row of each column; 0 if it is shared, or not this term's
@@ -64,7 +63,6 @@ cdef class Minibatches(Owner):
     def __init__(self, terms, offsets, extents, rows, per_epoch, share, seed):
         """The terms are `runtime.abi.MinibatchTerm`s."""
         cdef Arena* arena = &self.arena
-        cdef Source* source
         self.kept_alive = terms
         self.terms, self.size, self.rows, self.per_epoch = len(terms), max(offsets), rows, per_epoch
         self.share, self.seed, self.shuffled_for = share, seed, -1
@@ -106,8 +104,6 @@ cdef class Minibatches(Owner):
     cdef void shuffle(self, Py_ssize_t epoch) noexcept nogil:
         # The order depends only on the seed and the epoch, so that every trial of a rate sees the same rows.
         cdef unsigned long long state = self.seed
-        cdef Py_ssize_t t, i, j
-        cdef Py_ssize_t* order
         state = next_random(&state) + epoch
         state = next_random(&state)
         for t in range(self.terms):
@@ -120,7 +116,6 @@ cdef class Minibatches(Owner):
 
     cdef void draw(self, Py_ssize_t step) noexcept nogil:
         cdef Py_ssize_t t, k, first, place = step % self.per_epoch
-        cdef Source* source
         if self.per_epoch == 1:
             return
         if step//self.per_epoch != self.shuffled_for:
@@ -136,9 +131,6 @@ cdef class Minibatches(Owner):
                     gather_rows(source, k, first)
 
     cdef void add_terms(self, bint spread) noexcept nogil:
-        cdef Source* source
-        cdef Kernel kernel
-        cdef Py_ssize_t t, needed
         for t in range(self.terms):
             source = self.sources + t
             if source.spread == spread and source.drawn:
@@ -173,7 +165,6 @@ cdef class Minibatches(Owner):
         point = numpy.ascontiguousarray(x)
         cdef const double* address = <double*>address_of(point, 8*self.size)
         cdef double losses = 0.0, magnitudes = 0.0
-        cdef Py_ssize_t i
         with nogil:
             for i in range(count):
                 self.draw(self.per_epoch - 1 - i)

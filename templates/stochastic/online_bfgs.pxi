@@ -20,10 +20,7 @@ cdef class OnlineBfgs(OnlineSecant):
 
     cdef void learn(self, double curvature) noexcept nogil:
         # With r = 1/curvature and u = B y, the update is s w' + w s' for w = r*(c + r*y.u)*s/2 - r*u.
-        cdef Py_ssize_t i, j, n = self.size
-        cdef double* s = self.s
-        cdef double* w = self.product
-        cdef double first, s_i, w_i
+        n, s, w = self.size, self.s, self.product
         if not self.pairs[0]:
             self.restraint[0] = min(1.0, self.boldness*self.c)
             first = self.restraint[0]*curvature/dot(self.y, self.y, n)

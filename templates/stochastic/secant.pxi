@@ -38,7 +38,6 @@ cdef class OnlineSecant(Stochastic):
             self.paired_step(rate)
 
     cdef void paired_step(self, double rate) noexcept nogil:
-        cdef double after
         self.loss = self.gradient(NULL)
         if self.pooled[0]:
             self.clear_pair()
@@ -93,8 +92,6 @@ cdef class OnlineSecant(Stochastic):
 
     cdef void retreat(self, double loss) noexcept nogil:
         # A step that raises its own minibatch's loss has overshot, and the curvature out there would mislead.
-        cdef Py_ssize_t j
-        cdef int _
         for _ in range(12):
             if loss <= self.loss + 1e-13*fabs(self.loss):
                 return
@@ -103,14 +100,12 @@ cdef class OnlineSecant(Stochastic):
             loss = self.regradient(self.x)
 
     cdef void pool(self) noexcept nogil:
-        cdef Py_ssize_t j
         for j in range(self.size):
             self.s[j] += self.batches.rows*(self.x[j] - self.before[j])
             self.y[j] += self.g[j]
         self.pooled[0] += self.batches.rows
 
     cdef void finish_pair(self) noexcept nogil:
-        cdef double curvature
         rescale(self.s, 1.0/self.pooled[0], self.size)
         axpby(self.y, self.damping, self.s, 1.0/self.pooled[0], self.size)
         curvature = dot(self.s, self.y, self.size)

@@ -31,9 +31,8 @@ cdef class SecondOrderSgd(Stochastic):
 
     cdef bint factorise(self, double shift) noexcept nogil:
         # Cholesky, with the diagonal raised by `shift` times itself. The factor's diagonal is inverted.
+        # By dot products, which on large matrices are quicker than the batch core's elimination.
         cdef Py_ssize_t i, j, n = self.size
-        cdef double* row
-        cdef double diagonal, pivot
         for i in range(n):
             row = self.factor + i*n
             diagonal = self.metric[i*n + i]

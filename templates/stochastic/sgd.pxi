@@ -21,7 +21,6 @@ cdef class Sgd(Stochastic):
 
     cdef void step(self, double rate) noexcept nogil:
         cdef double weight = 1.0/max(self.steps[0] - self.average_from + 1.0, 1.0)
-        cdef Py_ssize_t j
         self.batches.call.products = NULL if self.bounds.any else self.products
         self.loss = self.gradient(NULL)
         if self.batches.call.products:
@@ -40,8 +39,6 @@ cdef class Sgd(Stochastic):
     cdef void descend_by_products(self, double factor) noexcept nogil:
         # The matrices go first, since a factor may be one of the other parameters.
         cdef const Py_ssize_t* offset = self.batches.call.offset
-        cdef Py_ssize_t k, l, i
-        cdef Product* p
         for k in range(self.batches.parameters):
             p = self.products + k
             if p.rows*p.height > self.room:

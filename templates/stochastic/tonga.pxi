@@ -70,8 +70,7 @@ cdef class Tonga(Stochastic):
         self.descend(rate*self.damping[0]/enlarged)
 
     cdef void choose_damping(self, Py_ssize_t used) noexcept nogil:
-        cdef double rows = self.batches.rows
-        cdef Py_ssize_t first = 0
+        rows, first = self.batches.rows, 0
         self.squares[0] += self.share*dot(self.g, self.g, self.size)/(rows*rows*self.blocks)
         self.damping[0] = self.squares[0]/(self.steps[0] + 1.0)
         while first < self.blocks:
@@ -89,7 +88,6 @@ cdef class Tonga(Stochastic):
         # Makes weight*g the last column of these blocks, and replaces g by X*alpha.
         cdef Py_ssize_t block, j, length, n = self.capacity
         cdef double* gram = self.gram + first*n*n
-        cdef double* columns
         for block in range(first, min(first + LANES, self.blocks)):
             columns, length = self.columns + n*self.place[block], self.place[block + 1] - self.place[block]
             self.transfer(block, columns + last*length, weight, False)
@@ -107,8 +105,6 @@ cdef class Tonga(Stochastic):
 
     cdef inline void transfer(self, Py_ssize_t block, double* packed, double weight, bint back) noexcept nogil:
         # Between the block's scattered entries of g and a packed vector
-        cdef Py_ssize_t span, j, length
-        cdef double* g
         for span in range(self.first_span[block], self.first_span[block + 1]):
             g, length = self.g + self.spans[2*span], self.spans[2*span + 1]
             if back:
@@ -125,7 +121,6 @@ cdef class Tonga(Stochastic):
         cdef double* values = self.small
         cdef double* vectors = values + n*LANES
         cdef double* chosen = vectors + n*n*LANES
-        cdef double* columns
         diagonalise(n, used, <vec*>gram, <vec*>vectors)
         for i in range(used):
             store(values + i*LANES, load(gram + (i*n + i)*LANES))

@@ -1,8 +1,9 @@
 """What the losses of a prediction share."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Self
 
 import sympy as sp
@@ -13,9 +14,33 @@ from ...expressions.formulas import as_formula, expressions_of, map_formula, sca
 from ...expressions.symbols import variables_in
 from ..pieces import Condition, Noise, Piece, Row, new_slots
 from .distribution import Observed
-from .family import Family, m, s, y
 
 ABOVE_ZERO = math.ulp(0.0)
+# The prediction, the observation, and the family's other quantity: weight, sigma, trials or shape.
+m, y, s = (sp.Dummy(name, real=True) for name in "mys")
+
+
+@dataclass(frozen=True)
+class Family:
+    """A family of distributions. It states its loss and moments; its Fisher matrix is derived."""
+
+    loss: sp.Expr
+    coordinates: tuple[sp.Dummy, ...]
+    """Which of m and s hold parameters."""
+    moments: Mapping[sp.Expr, sp.Expr] = field(default_factory=dict)
+    """The expectations of the powers of y that the loss's Hessian holds."""
+
+    @cached_property
+    def fisher(self) -> sp.ImmutableMatrix:
+        """The expected Hessian of the loss."""
+        return sp.ImmutableMatrix(
+            [[self._expected(self.loss.diff(a).diff(b)) for a in self.coordinates] for b in self.coordinates]
+        )
+
+    def _expected(self, expr: sp.Expr) -> sp.Expr:
+        if not expr.has(y):
+            return expr
+        return sp.factor(sp.expand(expr).xreplace(self.moments))
 
 
 def _length(formula: Any) -> int:
@@ -44,14 +69,13 @@ class PredictionLoss:
     """Base class of the losses that `Prediction` takes."""
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            if (value := getattr(self, field.name)) is not None or field.default is not None:
-                what = f"The {field.name} of {type(self).__name__}"
-                object.__setattr__(self, field.name, as_formula(value, what))
+        for f in fields(self):
+            if (value := getattr(self, f.name)) is not None or f.default is not None:
+                object.__setattr__(self, f.name, as_formula(value, f"The {f.name} of {type(self).__name__}"))
 
     @property
     def expressions(self) -> tuple[sp.Expr, ...]:
-        return tuple(expr for field in fields(self) for expr in expressions_of(getattr(self, field.name)))
+        return tuple(expr for f in fields(self) for expr in expressions_of(getattr(self, f.name)))
 
     def mapped(self, rewrite: Callable[[Any], Any]) -> Self:
         return replace(self, **{f.name: map_formula(getattr(self, f.name), rewrite) for f in fields(self)})

@@ -12,9 +12,8 @@ lazy from scipy import stats
 from ...expressions.functions import logit_of, sigmoid, softplus
 from ...expressions.intermediates import Let
 from ..pieces import Condition, Row
-from .base import Observation, PredictionLoss, align, independent
+from .base import Family, Observation, PredictionLoss, align, independent, m, s, y
 from .distribution import Distribution, Observed, Values
-from .family import Family, m, s, y
 
 
 @cache

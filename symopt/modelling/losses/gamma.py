@@ -11,9 +11,8 @@ lazy from scipy import stats
 
 from ...expressions.symbols import is_data
 from ..pieces import Condition, Row
-from .base import ABOVE_ZERO, Observation, PredictionLoss, align, independent
+from .base import ABOVE_ZERO, Family, Observation, PredictionLoss, align, independent, m, s, y
 from .distribution import Distribution, Observed, Values, gamma_shape, log_of
-from .family import Family, m, s, y
 
 
 @cache

@@ -12,9 +12,8 @@ from ...expressions.complexes import is_complex, split
 from ...expressions.formulas import expressions_of, map_formula
 from ...expressions.symbols import is_data, variables_in
 from ..pieces import Condition, Row
-from .base import ABOVE_ZERO, Observation, PredictionLoss, align, independent
+from .base import ABOVE_ZERO, Family, Observation, PredictionLoss, align, independent, m, s, y
 from .distribution import NORMAL, Observed
-from .family import Family, m, s, y
 
 
 @cache

@@ -12,9 +12,8 @@ lazy from scipy import stats
 
 from ...expressions.formulas import argument_of
 from ..pieces import Condition, Row
-from .base import Observation, PredictionLoss, align, independent
+from .base import Family, Observation, PredictionLoss, align, independent, m, y
 from .distribution import Distribution, Observed, Values, gamma_shape, log_of
-from .family import Family, m, y
 
 
 @cache

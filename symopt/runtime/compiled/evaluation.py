@@ -17,20 +17,14 @@ class Evaluation:
     """A model's passes for one layout of its parameters. Threads may share it."""
 
     def __init__(
-        self,
-        core: ModuleType,
-        kernels: Kernels,
-        layout: Layout,
-        *,
-        blocks: bool = False,
-        keeps_data: bool = False,
+        self, core: ModuleType, kernels: Kernels, layout: Layout, blocks: bool = False, keep: bool = False
     ) -> None:
         """With `blocks`, metrics come as the kernels write them for grouped parameters.
 
-        With `keeps_data`, the last data is kept alive, which makes the next pass over it quicker.
+        With `keep`, the last data is kept alive, which makes the next pass over it quicker.
         """
         self._core, self._host, self._layout, self._by_groups = core, Host(kernels), layout, blocks
-        self._keeps_data = keeps_data
+        self._keeps_data = keep
         self._blocks = arrow(kernels.signature, layout) if blocks else dense(layout.size)
         self._idle: list[Any] = []
 

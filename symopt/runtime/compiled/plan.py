@@ -20,8 +20,6 @@ MATRICES = 8
 """The copies of a metric that a solve may hold."""
 LARGEST_KEPT = 64
 """A result keeps the metric of up to this many parameters. Beyond, error bars read the data again."""
-
-
 AUTO_CHOICES = ("lm", "newton", "lbfgs")
 
 

@@ -11,7 +11,6 @@ from ...errors import DataError
 from ..abi import SUMS_HEAD, Answer, Limits
 from ..compiled.plan import WIDEST_FOR_CERTIFICATE
 from ..compiled.program import Program
-from ..compiled.recipes import StochasticRecipe
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
@@ -129,7 +128,7 @@ class StochasticRun:
             message = MESSAGES[status].format(iterations=epochs).replace("iterations", "epochs")
         evaluations = self._training.batches.evaluations
         answer = Answer(STATUSES.index(status), x.tobytes(), value, epochs, evaluations)
-        return stochastic_outcome(self._program, self._recipe, answer, inputs, message)
+        return Outcome(self._program, self._recipe.name, answer, inputs, message)
 
     def _has_risen(self, value: float, x: np.ndarray, times: float) -> bool:
         """Whether f exceeds its start by this many times Σ|fᵢ| there. It may well have stayed finite."""
@@ -161,14 +160,6 @@ class StochasticRun:
             return outcome
         own = {name: getattr(outcome.answer, name) for name in ("value", "iterations", "evaluations")}
         return Outcome(self._program, outcome.method, verdict.answer._replace(**own), self._inputs)
-
-
-def stochastic_outcome(
-    program: Program, recipe: StochasticRecipe, answer: Answer, inputs: Inputs, message: str
-) -> Outcome:
-    outcome = Outcome(program, recipe.name, answer, inputs)
-    outcome.message = message
-    return outcome
 
 
 def has_moved(x: np.ndarray, start: np.ndarray) -> bool:

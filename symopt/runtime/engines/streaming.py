@@ -11,7 +11,7 @@ from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
 from ..status import STATUSES
-from .epochs import ATTEMPTS, divergence, has_moved, require_finite, stochastic_outcome
+from .epochs import ATTEMPTS, divergence, has_moved, require_finite
 from .training import Training
 
 _ASSUMED_STEPS = 1000
@@ -78,7 +78,7 @@ def take_step(program: Program, inputs: Inputs, earlier: State | None, eta: floa
         state = State(history.start, given.layout, iteration, None, afresh, method)
         return take_step(program, inputs.starting_at(history.start), state, math.nan)
     answer = Answer(STATUSES.index("unstable"), given.x.tobytes(), loss * training.rows, iteration, 1)
-    return stochastic_outcome(program, recipe, answer, inputs, divergence(eta))
+    return Outcome(program, recipe.name, answer, inputs, divergence(eta))
 
 
 def _trial(program: Program, inputs: Inputs, rows: int) -> float:

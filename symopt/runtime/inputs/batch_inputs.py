@@ -74,7 +74,7 @@ class Batch:
         return low, high
 
     def check_one(self, fit: int) -> Inputs:
-        """One fit's inputs through the gate of a single solve, which words their faults."""
+        """One fit's inputs through the validation of a single solve, which words their faults."""
         fits, data = range(fit, fit + 1), {}
         for variable, stack in zip(self.signature.data, self.columns, strict=True):
             value = stack.take(self.shape, fits)[0]

@@ -154,7 +154,7 @@ class Chunk:
         return True
 
     def _check_indices(self) -> None:
-        """Through the gate of a single solve, once if it would see the same indices for every fit."""
+        """Through the validation of a single solve, once if it would see the same indices for every fit."""
         names = [name for term in self.batch.signature.terms for name in _index_names(term)]
         shared = self._all_shared(names)
         for i in np.flatnonzero(~self.bad_start & ~self.bad_data):

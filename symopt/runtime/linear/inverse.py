@@ -281,11 +281,8 @@ def invert_stack(
     scale, root, condition = inverter(core, free.shape[1]).invert(lower, ~free)
     undetermined, rank = free & (scale == 0), np.count_nonzero(scale, axis=1)
     for i in np.flatnonzero(is_qr | ~(condition < ILL_CONDITIONED)):
-        one = (
-            invert_factor(lower[i].T, free[i])
-            if is_qr[i]
-            else invert(Arrow.dense(_mirrored(lower[i])), free[i])
-        )
+        matrix, own = lower[i], free[i]
+        one = invert_factor(matrix.T, own) if is_qr[i] else invert(Arrow.dense(_mirrored(matrix)), own)
         root[i], rank[i], scale[i], undetermined[i] = 0, one.rank, one.scale, one.undetermined()
         root[i, :, : one.covariance.left.shape[1]] = one.covariance.left
     return Inverse(scale, Factored.square_of(root), None, 0, rank, condition), undetermined
@@ -301,11 +298,5 @@ def invert_factor(factor: np.ndarray, free: np.ndarray) -> Inverse:
     root, null = basis[:, :rank] / values[:rank], basis[:, rank:]
     condition = np.inf if null.size else (values.max(initial=1) / values.min(initial=1)) ** 2
     leak = (16 * SINGULAR_VALUE_FLOOR) ** 2
-    return Inverse(
-        scale,
-        Factored.square_of(root),
-        Factored.square_of(null) if null.size else None,
-        leak,
-        rank,
-        condition,
-    )
+    unseen = Factored.square_of(null) if null.size else None
+    return Inverse(scale, Factored.square_of(root), unseen, leak, rank, condition)

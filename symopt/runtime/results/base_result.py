@@ -158,11 +158,8 @@ class BaseResult:
         return report.html(self._fit, self)
 
     def __repr__(self) -> str:
-        shown = listed(
-            (f"{self._outcome.layout.label(j)}={v:.6g}" for j, v in enumerate(self.x[:8])),
-            8,
-            self._outcome.layout.size,
-        )
+        layout = self._outcome.layout
+        shown = listed((f"{layout.label(j)}={v:.6g}" for j, v in enumerate(self.x[:8])), 8, layout.size)
         return f"<Result {self.status}: f={self.value:.6g} at {shown}>"
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,19 +21,17 @@ from ..status import CONVERGED, MESSAGES, STATUSES
 from .state import Trace
 
 _ROUNDING = 64 * np.finfo(float).eps
-
 _LARGEST_DRIFT = 1e-10
-
 _CHANGED = (
     "The data has changed since this fit, and this needs to read it again. Ask before refilling the arrays."
 )
 
 
 class Outcome:
-    def __init__(self, origin: Origin, method: str, answer: Answer, inputs: Inputs | Request) -> None:
-        self.origin, self.method, self.answer, self._given = origin, method, answer, inputs
-
     trace: Trace | None = None
+
+    def __init__(self, origin: Origin, method: str, answer: Answer, inputs: Inputs | Request, why: str = ""):
+        self.origin, self.method, self.answer, self._given, self._why = origin, method, answer, inputs, why
 
     @property
     def x(self) -> np.ndarray:
@@ -49,10 +47,9 @@ class Outcome:
 
     @cached_property
     def message(self) -> str:
-        """An engine that knows more may set it."""
         blamed = np.flatnonzero(self._marks == (WITHOUT_EFFECT if self.status == "no_effect" else RUNS_OFF))
         names = listed(map(self.layout.label, blamed[:8]), 8, blamed.size)
-        return MESSAGES[self.status].format(
+        return self._why or MESSAGES[self.status].format(
             names=names or "the parameters", iterations=self.answer.iterations, gain=self.answer.decrement / 2
         )
 

@@ -22,30 +22,26 @@ _STRONG_CORRELATION = 0.95
 def text(fit: Fit, result: Any) -> str:
     """`result` gives χ² and the likelihood, which may need the formulas."""
     table, remarks = _contents(fit, result)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(
-            f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>><", widths, strict=True)
-        ).rstrip()
-        for row in table
-    ]
-    return "\n".join([*_headline(fit), "", *lines, "", *remarks])
+    return "\n".join([*_headline(fit), "", *aligned(table, "<>><"), "", *remarks])
 
 
 def html(fit: Fit, result: Any) -> str:
     table, remarks = _contents(fit, result)
+    above, below = ("<br>".join(map(escape, lines)) for lines in (_headline(fit), remarks))
+    return f"<div><p>{above}</p>{html_table(table)}<p>{below}</p></div>"
 
-    def row(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
 
-    def paragraph(lines: list[str]) -> str:
-        return f"<p>{'<br>'.join(map(escape, lines))}</p>"
+def aligned(table: list[list[str]], sides: str) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    specs = [f"{side}{width}" for side, width in zip(sides, widths, strict=True)]
+    return ["  ".join(map(format, row, specs, strict=True)).rstrip() for row in table]
 
-    body = "".join(row(cells, "td") for cells in table[1:])
-    return (
-        f"<div>{paragraph(_headline(fit))}<table><thead>{row(table[0], 'th')}</thead>"
-        f"<tbody>{body}</tbody></table>{paragraph(remarks)}</div>"
-    )
+
+def html_table(table: list[list[str]], style: str = "") -> str:
+    def row(cells: list[str], tag: str = "td") -> str:
+        return "<tr>" + "".join(f"<{tag}{style}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+
+    return f"<table><thead>{row(table[0], 'th')}</thead><tbody>{''.join(map(row, table[1:]))}</tbody></table>"
 
 
 def frame(fit: Fit) -> Any:
