@@ -27,9 +27,8 @@ class Solver(BaseSolver[Result]):
         """One Cython module: the model's kernels, and the core with this method alone."""
         model, recipe = self._program.model, self._program.stochastic
         if recipe:
-            return core.stochastic_source(
-                [recipe.template], after=model.source(recipe.passes(model.signature))
-            )
+            kernels = model.source(recipe.passes(model.signature))
+            return core.stochastic_source([recipe.template], after=kernels)
         plan = self._program.typical_plan()
         return core.source([plan.recipe.template], after=model.source(plan.passes))
 

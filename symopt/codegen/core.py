@@ -37,7 +37,8 @@ def stochastic_source(templates: Iterable[str] | None = None, *, after: str = ""
 
 
 def _render(name: str, after: str, **context: Any) -> str:
-    return after + render(f"{name}.pyx.j2", abi=abi, shared=_SHARED, alone=not after, **context)
+    shared = _SHARED if after else ["abi/call", "simd/vector", *_SHARED]
+    return after + render(f"{name}.pyx.j2", abi=abi, shared=shared, alone=not after, **context)
 
 
 @cache

@@ -23,8 +23,7 @@ class Kernel:
     columns: dict[str, int]
     sizes: list[str]
     buffers: list[tuple[str, str]]
-    row_size: str | None
-    """The doubles of scratch space for each row of a tile, if rows are taken in tiles."""
+    row_size: str | None  # The doubles of scratch space for each row of a tile, if rows are taken in tiles.
     once: list[str]
     tile: list[str]
     finish: list[str]

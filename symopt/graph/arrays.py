@@ -38,7 +38,8 @@ def lower(scope: Context, expr: Any) -> Node:
     if isinstance(expr, sp.Sum):
         return _sum(scope, expr.function, expr.limits)
     if isinstance(expr, sp.Product):
-        return _product(scope, expr)
+        factors = ((f, {getattr(i, "label", i): graph.constant(int(k))}) for f, i, k in factors_of(expr))
+        return graph.product(scope.within(bound).all([factor])[0] for factor, bound in factors)
     if isinstance(expr, Entry):
         return _along(scope, expr.args[0])
     if isinstance(expr, Dot):
@@ -122,7 +123,8 @@ def _read(scope: Context, symbol: Any, index: Node, size: Node) -> Node:
     return graph.read(scope.variables.sources[symbol], index)
 
 
-def _product(scope: Context, expr: sp.Product) -> Node:
+def factors_of(expr: sp.Product) -> list[tuple[sp.Expr, Any, sp.Integer]]:
+    """Each factor, with the index in it and the index's value."""
     *inner, (index, low, high) = expr.limits
     if not (low.is_Integer and high.is_Integer and 0 <= high - low < _LONGEST_PRODUCT):
         raise ModelError(
@@ -130,10 +132,7 @@ def _product(scope: Context, expr: sp.Product) -> Node:
             f"Write {expr} as the exp of a Sum of logs."
         )
     factor = sp.Product(expr.function, *inner) if inner else expr.function
-    scopes = (
-        scope.within({getattr(index, "label", index): scope.graph.constant(k)}) for k in range(low, high + 1)
-    )
-    return scope.graph.product(within.all([factor])[0] for within in scopes)
+    return [(factor, index, k) for k in sp.Range(low, high + 1)]
 
 
 def _size(expr: Any) -> int:
@@ -216,12 +215,16 @@ def _lower_matrix(scope: Context, expr: Any) -> Node:
             return scope(scale) * _apply_all(scope, left, _matrix(scope, last))
         if expr.rows == 1:
             return _matrix(scope, expr.T)
-    if _size(expr) <= (9 if expr.has(sp.Inverse) else _MOST_WRITTEN_OUT):
-        return _matrix(scope, expr.as_explicit())
+    if may_be_written_out(expr):
+        return _matrix(scope, sp.ImmutableMatrix(expr.as_explicit()))
     raise ModelError(
         f"symopt cannot compile the {type(expr).__name__} in {expr}. It takes sums, entrywise products and "
         f"functions, matrices times columns, and other forms of up to {_MOST_WRITTEN_OUT} entries."
     )
+
+
+def may_be_written_out(matrix: Any) -> bool:
+    return _size(matrix) <= (9 if matrix.has(sp.Inverse) else _MOST_WRITTEN_OUT)
 
 
 def _apply_all(scope: Context, matrices: list[Any], vector: Node) -> Node:

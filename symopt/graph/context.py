@@ -14,7 +14,7 @@ from ..expressions.intermediates import Let, parts, subexpressions
 from .nodes import Axis, Graph, Node, Source
 
 _COMPARISONS = {"<": "less", "<=": "less_equal", "==": "equal", "!=": "not_equal"}
-
+_DERIVED_LOGIC = sp.Xor, sp.ITE, sp.Implies, sp.Equivalent
 _SCOPES = (sp.Sum, sp.Product, sp.Lambda)
 
 
@@ -23,8 +23,7 @@ class Variables:
     """Where a kernel finds each of a problem's symbols."""
 
     sources: Mapping[Any, Source]
-    extents: Mapping[Any, int]
-    """Where each table's shape starts among the extents."""
+    extents: Mapping[Any, int]  # Where each table's shape starts among the extents.
     complex_data: frozenset[Any]
 
 
@@ -37,6 +36,13 @@ class Loop:
     last: sp.Expr
     axis: Axis
     is_ragged: bool
+
+
+def plain_condition(expr: Any) -> Any:
+    """Another kind of condition in comparisons, And, Or and Not, or None."""
+    if isinstance(expr, sp.Contains) and isinstance(expr.args[1], sp.Interval | sp.FiniteSet | sp.Union):
+        return expr.args[1].as_relational(expr.args[0])
+    return expr.to_nnf(simplify=False) if isinstance(expr, _DERIVED_LOGIC) else None
 
 
 class Context:
@@ -88,10 +94,8 @@ class Context:
 
     def piecewise(self, branches: list[tuple[Node, Any]]) -> Node:
         result = self.graph.constant(math.nan)
-        for value, condition in reversed(branches):
-            result = (
-                value if condition is sp.true else self.graph.select(self.condition(condition), value, result)
-            )
+        for value, when in reversed(branches):
+            result = value if when is sp.true else self.graph.select(self.condition(when), value, result)
         return result
 
     def condition(self, expr: Any) -> Node:
@@ -104,10 +108,8 @@ class Context:
             return reduce(lambda a, b: apply(op, a, b), map(self.condition, expr.args))
         if isinstance(expr, sp.Not):
             return apply("not", self.condition(expr.args[0]))
-        if isinstance(expr, sp.Xor | sp.ITE | sp.Implies | sp.Equivalent):
-            return self.condition(expr.to_nnf(simplify=False))
-        if isinstance(expr, sp.Contains) and isinstance(expr.args[1], sp.Interval | sp.FiniteSet | sp.Union):
-            return self.condition(expr.args[1].as_relational(expr.args[0]))
+        if (plain := plain_condition(expr)) is not None:
+            return self.condition(plain)
         if isinstance(expr, sp.Symbol):
             return apply("not_equal", self(expr), 0)
         raise ModelError(f"symopt cannot compile the condition {expr}. Use comparisons, And, Or and Not.")

@@ -65,8 +65,7 @@ class Composite:
     """A function that is compiled through its definition in the others."""
 
     definition: Callable[..., Any]
-    numpy: NumPyForm | None = None
-    """By default, NumPy evaluates the definition too."""
+    numpy: NumPyForm | None = None  # By default, NumPy evaluates the definition too.
     jumps: bool = False
 
 

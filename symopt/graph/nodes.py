@@ -73,8 +73,7 @@ class Node:
     value: Any
     row: bool
     axis: Axis | None
-    active: bool
-    """Whether it has a derivative in the parameters."""
+    active: bool  # Whether it has a derivative in the parameters.
 
     @property
     def rank(self) -> int:

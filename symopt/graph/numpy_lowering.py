@@ -12,10 +12,13 @@ from ..errors import ModelError
 from ..expressions.intermediates import Let, expand_lets, expanded_size, subexpressions
 from ..expressions.symbols import Variable, variables_in
 from ..runtime.formula import OPERATORS, Callee, Formula, Step
+from .arrays import factors_of, may_be_written_out
+from .context import plain_condition
 from .function_table import Composite, NumPyCall, arguments, record_of
 
 _LONGEST_TEXT = 160
 _LARGEST_SHOWN = 60
+_PLAIN_MATRICES = sp.ZeroMatrix, sp.OneMatrix, sp.Identity, sp.MatrixSlice
 
 
 class _Printer(StrPrinter):
@@ -92,13 +95,13 @@ def _read(expr: Any) -> tuple[str, tuple[sp.Basic, ...], Any]:
 
 def _written_out(expr: Any) -> Any:
     """The same in forms that NumPy evaluates, for those that compile but have no step of their own."""
-    if isinstance(expr, sp.ZeroMatrix | sp.OneMatrix | sp.Identity | sp.matrices.expressions.MatrixSlice):
-        return expr.as_explicit()
-    if isinstance(expr, sp.Implies | sp.Equivalent):
-        return expr.to_nnf(simplify=False)
-    if isinstance(expr, sp.Contains) and isinstance(expr.args[1], sp.Interval | sp.FiniteSet | sp.Union):
-        return expr.args[1].as_relational(expr.args[0])
-    return None
+    if isinstance(expr, _PLAIN_MATRICES) or (expr.is_Matrix and may_be_written_out(expr)):
+        return sp.ImmutableMatrix(expr.as_explicit())
+    if isinstance(expr, sp.Trace):
+        return sp.Add(*(expr.arg[k, k] for k in range(expr.arg.rows)))
+    if isinstance(expr, sp.Product):
+        return sp.Mul(*(expand_lets(factor).xreplace({index: k}) for factor, index, k in factors_of(expr)))
+    return plain_condition(expr)
 
 
 def callee_of(name: str) -> Callee:

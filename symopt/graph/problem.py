@@ -27,8 +27,7 @@ from .terms import LoweredTerm
 class Triangle(NamedTuple):
     """A user's metric for one term, as expressions or as nodes."""
 
-    places: Sequence[Any]
-    """The parameters, entry by entry."""
+    places: Sequence[Any]  # The parameters, entry by entry.
     entries: dict[tuple[int, int], Any]
 
 

@@ -28,10 +28,8 @@ class Stage:
 
 @dataclass(frozen=True)
 class Schedule:
-    stages: list[Stage]
-    """In order; those without rows come first."""
-    kept: set[Node]
-    """The nodes that are needed outside their stage."""
+    stages: list[Stage]  # In order; those without rows come first.
+    kept: set[Node]  # The nodes that are needed outside their stage.
     uses: Counter[Node]
 
     @property

@@ -21,11 +21,9 @@ Sparse = dict[Node, Node]
 class LoweredPiece:
     piece: Piece
     slots: tuple[Node, ...]
-    axis: Axis | None
-    """The axis along which all the outputs run, if they are a column's entries."""
+    axis: Axis | None  # The axis along which all the outputs run, if they are a column's entries.
     loss: Node
-    stated: tuple[Node, ...]
-    """M_Y row by row, if the piece states it."""
+    stated: tuple[Node, ...]  # M_Y row by row, if the piece states it.
 
 
 class LoweredTerm:

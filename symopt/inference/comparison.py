@@ -21,8 +21,7 @@ class Comparison:
     is_complex: bool
     observations: np.ndarray
     means: np.ndarray
-    variances: np.ndarray
-    """Less any estimated noise level."""
+    variances: np.ndarray  # Less any estimated noise level.
 
     def standardised(self) -> np.ndarray:
         residuals = self.observations - self.means

@@ -3,21 +3,26 @@
 from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from ..codegen import core
+from ..codegen.model import Model
 from ..errors import ModelError
 from ..expressions.intermediates import Let
 from ..expressions.symbols import variables_in
 from ..graph.numpy_lowering import formula_of, steps_of, text_of
+from ..modelling.formulation import ObjectiveTerm
 from ..modelling.symbolic import real_derivative
+from ..runtime.compiled.evaluation import Evaluation
 from ..runtime.compiled.program import Program
 from ..runtime.formula import Formula
 from ..runtime.inputs.columns import take
 from ..runtime.inputs.containers import listed
-from ..runtime.inputs.validation import Inputs
+from ..runtime.inputs.validation import Inputs, check_inputs
 from .propagation import scope_at
 
 _SUBJECTS = {
@@ -74,9 +79,8 @@ class _Trace:
         if not self._is_finite(k):
             while worse := [part for part in self._live_parts(k) if not self._is_finite(part)]:
                 k = worse[0]
-            return (
-                self._inside_sum(k, order) or f"{text_of(self.exprs[k])} is {self._shown(k)}{self._given(k)}"
-            )
+            inner = self._inside_sum(k, order)
+            return inner or f"{text_of(self.exprs[k])} is {self._shown(k)}{self._given(k)}"
         live = {k}
         for k in reversed(range(len(self.steps))):
             live.update(self._live_parts(k) if k in live else ())
@@ -119,13 +123,15 @@ class _Trace:
             return True
         slots = [arg if arg.is_number else sp.Symbol(f"u{n}") for n, arg in enumerate(expr.args)]
         scope = {str(slot): self.values[part] for slot, part in zip(slots, parts, strict=True)}
-        for slot, arg in zip(slots, expr.args, strict=True):
-            derivative = expr.func(*slots)
-            for _ in range(0 if variables_in([arg]).isdisjoint(self.params) else order):
-                derivative = real_derivative(derivative, slot)
-                if not np.isfinite(formula_of(derivative)(scope)).all():
-                    return False
-        return True
+        function = expr.func(*slots)
+        moving = [u for u, arg in zip(slots, expr.args, strict=True) if variables_in([arg]) & {*self.params}]
+        with suppress(ModelError):  # SymPy lacks some derivatives, and writes others as 0/0.
+            slopes = [reduce(real_derivative, [u] * n, function) for u in moving for n in range(1, order + 1)]
+            if all(np.isfinite(formula_of(slope)(scope)).all() for slope in slopes):
+                return True
+        if any(map(np.iscomplexobj, scope.values())):
+            return False
+        return _kernels_are_finite(function, moving, scope, "hessian" if order == 2 else "gradient")
 
     def _shown(self, k: int) -> str:
         values = self.values[k].ravel()
@@ -139,3 +145,16 @@ class _Trace:
         scalars = [j for j in dict.fromkeys(direct + named) if self.values[j].size == 1]
         facts = [f"{text_of(self.exprs[j])} = {self._shown(j)}" for j in scalars]
         return f", where {listed(facts, 6)}" if facts else ""
+
+
+def _kernels_are_finite(
+    function: sp.Expr, moving: list[Any], scope: dict[str, np.ndarray], name: str
+) -> bool:
+    model = Model(ObjectiveTerm(function, moving))
+    for entry in np.broadcast(*scope.values(), 0):
+        point = dict(zip(scope, entry, strict=False))
+        inputs = check_inputs(model.signature, [point[u.name] for u in moving], point)
+        evaluation = Evaluation(core.load(), model, inputs.parameters.layout)
+        if not np.isfinite(evaluation.run(name, inputs.data, inputs.parameters.x)).all():
+            return False
+    return True

@@ -119,11 +119,8 @@ class _Panel:
         names = (
             self.names if len(self.names) == entries else [f"{self.names[0]}[{k}]" for k in range(entries)]
         )
-        return (
-            [f"{part} {name}" for name in names for part in ("Re", "Im")]
-            if self.comparison.is_complex
-            else names
-        )
+        parts = ("Re ", "Im ") if self.comparison.is_complex else ("",)
+        return [part + name for name in names for part in parts]
 
     def draw(self, ax: Any, below: Any, colours: Iterator[str], alone: bool) -> None:
         comparison, groups, names = self.comparison, self.groups(), self.entry_names()

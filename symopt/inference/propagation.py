@@ -115,10 +115,8 @@ class Gradients(NamedTuple):
     """Of a run of rows."""
 
     rows: slice
-    slopes: np.ndarray
-    """(rows, entries, n)"""
-    places: np.ndarray
-    """(rows or 1, 1, n): the parameter that each slope is in."""
+    slopes: np.ndarray  # (rows, entries, n)
+    places: np.ndarray  # (rows or 1, 1, n): the parameter that each slope is in.
 
 
 class Propagation:
@@ -131,9 +129,8 @@ class Propagation:
         if compiled.entries:
             arrays = {name: fit.params[name] for name, _ in compiled.entries}
             names = [variable.name for variable in self._signature.data if variable.name not in arrays]
-            data = (
-                dict(zip(names, pick({} if data is None else data, names, "The data"), strict=True)) | arrays
-            )
+            given = pick({} if data is None else data, names, "The data")
+            data = dict(zip(names, given, strict=True)) | arrays
             self._x = np.pad(self._x, (0, len(compiled.entries)))
         try:
             self._data = check_data(self._signature, data)

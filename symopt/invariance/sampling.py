@@ -25,8 +25,7 @@ _LARGEST_WHOLE_NUMBER = 4
 
 @dataclass
 class Sample:
-    point: dict[sp.Symbol, float]
-    """ψ, and the constants of the map."""
+    point: dict[sp.Symbol, float]  # ψ, and the constants of the map.
     examples: Examples
     rows: list[dict[sp.Symbol, float]] = field(default_factory=list)
     tables: dict[Any, dict[tuple[int, ...], float]] = field(default_factory=dict)

@@ -31,10 +31,8 @@ _ADVICE = (
 
 @dataclass(frozen=True)
 class Explicit:
-    problem: Formulation
-    """The same problem in scalar symbols alone."""
-    entries: dict[sp.Symbol, sp.Expr]
-    """The array entry that each new symbol stands for."""
+    problem: Formulation  # The same problem in scalar symbols alone.
+    entries: dict[sp.Symbol, sp.Expr]  # The array entry that each new symbol stands for.
 
     @property
     def params(self) -> tuple[sp.Symbol, ...]:

@@ -30,10 +30,8 @@ class Pass(NamedTuple):
 
     output: Output
     purpose: str
-    times: str | None = None
-    """The pass that multiplies this metric by a vector."""
-    has_blocks: bool = False
-    """Whether grouped parameters keep apart in this metric."""
+    times: str | None = None  # The pass that multiplies this metric by a vector.
+    has_blocks: bool = False  # Whether grouped parameters keep apart in this metric.
 
 
 PASSES = {
@@ -50,9 +48,7 @@ PASSES = {
     "custom": Pass("metric", "f, g and the user's own metric"),
     "natural_times": Pass("product", "the natural metric times v"),
     "hessian_times": Pass("product", "the Hessian times v"),
-    "row_outer_product_times": Pass(
-        "product", "the sum of the outer products of whole rows' gradients times v"
-    ),
+    "row_outer_product_times": Pass("product", "the outer-product metric of whole rows times v"),
     "outer_product_times": Pass("product", "the outer-product metric times v"),
     "natural_diagonal": Pass("diagonal", "the natural metric's diagonal"),
     "residuals": Pass("residuals", "the residuals, as rows of one entry"),
@@ -100,23 +96,18 @@ class Request(NamedTuple):
 
 class MinibatchTerm(NamedTuple):
     gradient: int
-    value: int
-    """The addresses of its kernels."""
+    value: int  # The addresses of its kernels.
     cost: int
-    rows: int
-    """0 for a penalty."""
+    rows: int  # 0 for a penalty.
     columns: tuple[np.ndarray, ...]
     strides: tuple[int, ...]
-    widths: list[int]
-    """The doubles in a row of each column."""
-    spread: bool = False
-    """Whether every minibatch takes a share of the whole term."""
+    widths: list[int]  # The doubles in a row of each column.
+    spread: bool = False  # Whether every minibatch takes a share of the whole term.
 
 
 class PerFit(NamedTuple):
     c_type: str
-    length: str | None = None
-    """What the length of each fit's row is; None for one number."""
+    length: str | None = None  # What the length of each fit's row is; None for one number.
 
 
 DTYPES = {"double": "d", "float": "f", "int": "i", "Py_ssize_t": "n", "unsigned char": "B", "char": "?"}

@@ -17,8 +17,7 @@ type Scope = Mapping[str, np.ndarray]
 
 class Step(NamedTuple):
     operation: str
-    arguments: tuple[int, ...] = ()
-    """Earlier steps."""
+    arguments: tuple[int, ...] = ()  # Earlier steps.
     detail: Any = None
 
 
@@ -27,17 +26,14 @@ class Callee(NamedTuple):
 
     library: str
     name: str
-    part: int | None = None
-    """Which of its results is wanted, if it has several."""
+    part: int | None = None  # Which of its results is wanted, if it has several.
 
 
 @dataclass(frozen=True)
 class Formula:
     steps: tuple[Step, ...]
-    text: str
-    """For messages only."""
-    names: tuple[str, ...]
-    """The variables and the counters that it reads from its scope."""
+    text: str  # For messages only.
+    names: tuple[str, ...]  # The variables and the counters that it reads from its scope.
 
     def __call__(self, scope: Scope) -> np.ndarray:
         return self.trace(scope)[-1]
@@ -79,9 +75,7 @@ OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "Mul": _folded(np.multiply),
     "And": _folded(np.logical_and),
     "Or": _folded(np.logical_or),
-    "Xor": _folded(np.logical_xor),
     "Not": np.logical_not,
-    "ITE": np.where,
     "Equality": np.equal,
     "Unequality": np.not_equal,
     "LessThan": np.less_equal,

@@ -72,8 +72,7 @@ class Subscript:
     axis: int
     index: Formula
     loops: tuple[Loop, ...] = ()
-    extent: int | None = None
-    """The length of the axis; None for a table, whose shape comes with its values."""
+    extent: int | None = None  # The length of the axis; None for a table, whose shape comes with its values.
 
 
 @dataclass(frozen=True)

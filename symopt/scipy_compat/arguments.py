@@ -21,17 +21,13 @@ SUPPORTED = (*TOLERANCES, "maxfev", "max_nfev", "loss", "f_scale", "col_deriv")
 class Observations(NamedTuple):
     x: Any
     y: np.ndarray
-    weights: np.ndarray | None
-    """1/σ, as a scalar or for each row."""
-    root: np.ndarray | None
-    """Instead, the Cholesky factor of a covariance matrix that is not diagonal."""
-    is_finite: bool
-    """Whether x is known to be."""
+    weights: np.ndarray | None  # 1/σ, as a scalar or for each row.
+    root: np.ndarray | None  # Instead, the Cholesky factor of a covariance matrix that is not diagonal.
+    is_finite: bool  # Whether x is known to be.
 
 
 class Options(NamedTuple):
-    solve: dict[str, Any]
-    """For `Solver.solve`."""
+    solve: dict[str, Any]  # For `Solver.solve`.
     loss: type[RobustLoss] | None
     scale: float
 

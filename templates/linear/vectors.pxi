@@ -2,19 +2,6 @@
 
 cdef extern from * nogil:
     """
-    /* Cython cannot permit a sum to be reordered, which vectorising it needs. */
-    static __attribute__((noinline))
-    double symopt_long_dot(const double* a, const double* b, Py_ssize_t n) {
-        double lanes[32] = {0}, sum = 0;
-        Py_ssize_t i = 0, k;
-        for (; i + 32 <= n; i += 32)
-            for (k = 0; k < 32; k++) lanes[k] += a[i + k] * b[i + k];
-        _Pragma("omp simd reduction(+:sum)")
-        for (k = 0; k < 32; k++) sum += lanes[k];
-        _Pragma("omp simd reduction(+:sum)")
-        for (k = i; k < n; k++) sum += a[k] * b[k];
-        return sum;
-    }
     /* Out of line, so that the loops of a few entries beside it stay short. */
     static __attribute__((noinline))
     void symopt_long_axpy(double* y, double c, const double* x, Py_ssize_t n) {
@@ -22,10 +9,23 @@ cdef extern from * nogil:
         for (Py_ssize_t i = 0; i < n; i++) y[i] += c * x[i];
     }
     """
-    double long_dot "symopt_long_dot"(const double* a, const double* b, Py_ssize_t n)
     void long_axpy "symopt_long_axpy"(double* y, double c, const double* x, Py_ssize_t n)
 
 cdef enum: SHORT = 16  # Shorter loops are quicker one entry at a time.
+
+
+cdef double long_dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    cdef vec p = splat(0.0), q = p, r = p, s = p  # Four sums, so that none waits for another
+    cdef double rest = 0
+    for _ in range(n // (4 * LANES)):
+        p, q = p + load(a) * load(b), q + load(a + LANES) * load(b + LANES)
+        r, s = r + load(a + 2 * LANES) * load(b + 2 * LANES), s + load(a + 3 * LANES) * load(b + 3 * LANES)
+        a, b = a + 4 * LANES, b + 4 * LANES
+    for _ in range(<size_t>n // LANES & 3):
+        p, a, b = p + load(a) * load(b), a + LANES, b + LANES
+    for i in range(n & (LANES - 1)):
+        rest += a[i] * b[i]
+    return rest + total((p + q) + (r + s))
 
 
 cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:

@@ -30,10 +30,8 @@ class Huber(RobustLoss):
 
     def loss_and_weight(self, r: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         c, inside = self.scale, sp.Abs(r) <= self.scale
-        return (
-            sp.Piecewise((r**2 / 2, inside), (c * (sp.Abs(r) - c / 2), True)),
-            sp.Piecewise((1, inside), (c / sp.Abs(r), True)),
-        )
+        loss = sp.Piecewise((r**2 / 2, inside), (c * (sp.Abs(r) - c / 2), True))
+        return loss, sp.Piecewise((1, inside), (c / sp.Abs(r), True))
 
 
 class SoftL1(RobustLoss):

@@ -29,10 +29,8 @@ class Origin:
     """What a result knows of its solver, even after pickling."""
 
     signature: Signature
-    core: Callable[[], ModuleType]
-    """Loads the solver core."""
-    problem: Any = None
-    """None in an export, which leaves the formulas behind."""
+    core: Callable[[], ModuleType]  # Loads the solver core.
+    problem: Any = None  # None in an export, which leaves the formulas behind.
 
     def detached(self) -> Origin:
         return Origin(self.signature, self.core, self.problem)

@@ -28,10 +28,8 @@ class Memory(NamedTuple):
 class BaseRecipe:
     name: str
     template: str
-    options: dict[str, float]
-    """NaN stands for None."""
-    metric: str | None = None
-    """The metric that each step reads, if any."""
+    options: dict[str, float]  # NaN stands for None.
+    metric: str | None = None  # The metric that each step reads, if any.
     memory: Memory | None = None
 
     @cached_property

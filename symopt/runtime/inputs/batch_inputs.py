@@ -33,13 +33,10 @@ class Batch:
     layout: Layout
     shape: tuple[int, ...]
     starts: tuple[Stack, ...]
-    columns: tuple[Stack, ...]
-    """Each (batch…, rows or 1, *own shape), or (batch…, *table)."""
-    rows: tuple[int, ...]
-    """Of each term."""
+    columns: tuple[Stack, ...]  # Each (batch…, rows or 1, *own shape), or (batch…, *table).
+    rows: tuple[int, ...]  # Of each term.
     low: np.ndarray
-    high: np.ndarray
-    """The bounds that all fits share; `bounds` tighten them."""
+    high: np.ndarray  # The bounds that all fits share; `bounds` tighten them.
     bounds: tuple[Bound, ...]
     fixed: np.ndarray
     missing: str

@@ -21,8 +21,7 @@ class _Points:
 
     scope: dict[str, np.ndarray]
     first_row: int
-    rows: np.ndarray | None = None
-    """Each point's row from the first; None where the points are the rows."""
+    rows: np.ndarray | None = None  # Each point's row from the first; None where the points are the rows.
 
 
 @dataclass(frozen=True)

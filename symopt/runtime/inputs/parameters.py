@@ -20,12 +20,9 @@ class Layout:
     """Where each parameter lies in the flat vector."""
 
     names: tuple[str, ...]
-    shapes: tuple[tuple[int, ...], ...]
-    """As the user gave them."""
-    offsets: tuple[int, ...]
-    """Where each starts, and last the size."""
-    extents: tuple[int, ...]
-    """The shapes of the tables, one after another."""
+    shapes: tuple[tuple[int, ...], ...]  # As the user gave them.
+    offsets: tuple[int, ...]  # Where each starts, and last the size.
+    extents: tuple[int, ...]  # The shapes of the tables, one after another.
 
     @property
     def size(self) -> int:

@@ -31,11 +31,8 @@ def dense(size: int) -> Blocks:
 
 def group_indices(signature: Signature, layout: Layout) -> np.ndarray:
     """For each group, the flat indices of its parameters, in the grouping that leaves fewest shared."""
-    choices = (
-        np.column_stack([np.arange(layout.offsets[k], layout.offsets[k + 1]) for k in tables])
-        for tables in signature.groupings
-    )
-    return max(choices, key=np.size, default=np.empty((0, 1), int))
+    tables = ([np.r_[layout.span(k)] for k in grouping] for grouping in signature.groupings)
+    return max(map(np.column_stack, tables), key=np.size, default=np.empty((0, 1), int))
 
 
 def arrow(signature: Signature, layout: Layout) -> Blocks:

@@ -30,16 +30,11 @@ type Product = Callable[[np.ndarray], np.ndarray]
 class Arrow:
     """A symmetric matrix in which each group of parameters meets only itself and the shared ones."""
 
-    shared: np.ndarray
-    """The flat indices of the s shared parameters: all of them, for a dense matrix."""
-    groups: np.ndarray
-    """(n, k) flat indices."""
-    corner: np.ndarray
-    """(s, s)"""
-    edge: np.ndarray
-    """(n, k, s)"""
-    blocks: np.ndarray
-    """(n, k, k)"""
+    shared: np.ndarray  # The flat indices of the s shared parameters: all of them, for a dense matrix.
+    groups: np.ndarray  # (n, k) flat indices.
+    corner: np.ndarray  # (s, s)
+    edge: np.ndarray  # (n, k, s)
+    blocks: np.ndarray  # (n, k, k)
 
     @classmethod
     def dense(cls, matrix: np.ndarray) -> Arrow:
@@ -141,16 +136,12 @@ class Factored:
 class Inverse:
     """A generalised inverse, in units in which the information has a unit diagonal."""
 
-    scale: np.ndarray
-    """The size of those units; zero for parameters that are held."""
+    scale: np.ndarray  # The size of those units; zero for parameters that are held.
     covariance: Factored
-    null: Factored | None
-    """Covers the directions in which there is no information, if there are any."""
-    leak: float
-    """How much of `null` rounding can put in a direction of unit variance."""
+    null: Factored | None  # Covers the directions in which there is no information, if there are any.
+    leak: float  # How much of `null` rounding can put in a direction of unit variance.
     rank: Any
-    condition: Any
-    """Roughly the condition number of the scaled information; infinite if it is singular."""
+    condition: Any  # Roughly the condition number of the scaled information; infinite if it is singular.
 
     def undetermined(self) -> np.ndarray:
         if self.null is None:

@@ -28,6 +28,4 @@ class LinearPlan:
 
     def __post_init__(self) -> None:
         self.stored_width = self.blocks.width * self.stores_metric
-        *_, self.linear_solver = (
-            name for name, suits in LINEAR_SOLVERS.items() if suits and suits(self.blocks)
-        )
+        self.linear_solver = [k for k, suits in LINEAR_SOLVERS.items() if suits and suits(self.blocks)][-1]

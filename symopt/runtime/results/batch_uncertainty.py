@@ -43,6 +43,5 @@ def batch_uncertainty(origin: Origin, rows: Sequence[int], records: Records) -> 
     scaled = inverse.covariance if meat is None else inverse.stacked_sandwich(meat)
     facts = is_estimated(signature), records.value, observations(signature, rows, records), converged
     without_errors = (flags & ON_BOUND != 0) | ~converged[:, None]
-    return Uncertainty(
-        kind, inverse, scaled, *facts, without_errors, undetermined | (free & (flags & MARKS != 0))
-    )
+    undetermined |= free & (flags & MARKS != 0)
+    return Uncertainty(kind, inverse, scaled, *facts, without_errors, undetermined)

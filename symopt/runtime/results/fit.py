@@ -104,9 +104,8 @@ class _Matrices:
         if metric == "natural" and (factor := outcome.kept_factor()) is not None:
             return invert_factor(factor, free)
         kept = outcome.kept_matrix(metric)
-        inverse = invert_dense(
-            outcome.origin.core(), self._evaluate(metric).corner if kept is None else kept, free
-        )
+        matrix = self._evaluate(metric).corner if kept is None else kept
+        inverse = invert_dense(outcome.origin.core(), matrix, free)
         # A Hessian is singular only on the very floor of a curved valley, the natural metric also near it.
         is_doubtful = inverse.condition > ILL_CONDITIONED or outcome.undetermined
         if is_doubtful and outcome.origin.signature.terms[0].whitened:

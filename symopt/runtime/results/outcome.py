@@ -101,9 +101,8 @@ class Outcome:
         """So that refilling the user's arrays cannot change it."""
         data = self.inputs.data
         if not data.is_remote and sum(column.size for column in data.columns) <= LARGEST_COPIED:
-            self.inputs = self._given = replace(
-                self.inputs, data=packed(self.origin.signature, data, copy=True)
-            )
+            own = packed(self.origin.signature, data, copy=True)
+            self.inputs = self._given = replace(self.inputs, data=own)
 
     def reread(self) -> tuple[Program, Inputs]:
         """What further passes need, if the data is still there and still gives the same f."""

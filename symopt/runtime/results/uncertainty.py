@@ -26,10 +26,8 @@ class Uncertainty:
 
     kind: str
     inverse: Inverse
-    scaled: Factored
-    """The covariance in the units of `inverse`, less `multiplier`."""
-    is_estimated: bool
-    """Whether the noise level comes from the residuals."""
+    scaled: Factored  # The covariance in the units of `inverse`, less `multiplier`.
+    is_estimated: bool  # Whether the noise level comes from the residuals.
     value: Any
     observations: Any
     converged: Any
@@ -68,9 +66,8 @@ class Uncertainty:
 
     def covariance(self) -> np.ndarray:
         errors, matrix = self.stderr(), self._dense()
-        units = np.where(
-            np.isfinite(errors), self.inverse.scale * np.sqrt(self.multiplier)[..., None], np.nan
-        )
+        units = self.inverse.scale * np.sqrt(self.multiplier)[..., None]
+        units[~np.isfinite(errors)] = np.nan
         matrix *= units[..., None] * units[..., None, :]
         matrix[errors == 0] = matrix.mT[errors == 0] = 0
         return _with_diagonal(matrix, errors**2)
