@@ -155,7 +155,7 @@ def c_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("vector") / "vectors.pyx"
     loads = ["load(<double*>a + i)", "load(<double*>b + i)"]
     path.write_text(
-        "# cython: language_level=3, cdivision=True, binding=False\n"
+        "# cython: language_level=3, cdivision=True, binding=False, infer_types=True\n"
         + (template_folder() / "simd/vector.pxi").read_text()
         + vector_math.support([*ARITY, "dots", "axpys"])
         + "".join(WRAPPER.format(name=name, arguments=", ".join(loads[:n])) for name, n in ARITY.items())
