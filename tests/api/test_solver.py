@@ -1,5 +1,6 @@
 """The options of `solve`, and running where users run."""
 
+import inspect
 import multiprocessing
 import os
 import pickle
@@ -308,3 +309,19 @@ def test_bound_functions_refuse_what_does_not_fit():
         DECAY.bind(DATA).value(np.zeros(2))
     with pytest.raises(so.ModelError, match="no residuals"):
         ROSENBROCK.bind().jacobian({u: 0, v: 0})
+
+
+def test_a_solver_shows_only_what_the_manual_names():
+    public = {name for name in dir(DECAY.compile()) if not name.startswith("_")}
+    assert public == {"export", "method", "problem", "solve", "solve_many", "source", "step"}
+
+
+@pytest.mark.parametrize("verb", ["solve", "solve_many"])
+def test_a_problem_spells_out_the_solvers_options(verb):
+    own = dict(inspect.signature(getattr(so.Problem, verb)).parameters)
+    assert own.pop("method").default == "auto"
+    assert own == dict(inspect.signature(getattr(so.Solver, verb)).parameters)
+
+
+def test_solve_says_what_it_returns():
+    assert inspect.signature(so.Problem.solve).return_annotation is so.Result

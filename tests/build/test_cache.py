@@ -147,6 +147,17 @@ def test_the_key_covers_what_shapes_the_binary(tmp_path, monkeypatch):
     assert len(set(names)) == len(names)
 
 
+@pytest.mark.parametrize("module", ["expressions/functions.py", "graph/function_table.py", "runtime/abi.py"])
+def test_the_key_covers_every_module(module, tmp_path, monkeypatch):
+    package = shutil.copytree(cache.SOURCES[0], tmp_path / "symopt", symlinks=True)
+    before = name()
+    monkeypatch.setattr(cache, "SOURCES", (package, *cache.SOURCES[1:]))
+    assert name() == before
+    with open(package / module, "a") as file:
+        file.write("\n")
+    assert name() != before
+
+
 @pytest.mark.parametrize("package", cache.VERSION_FILES)
 def test_version_files_state_the_versions(package):
     text = (toolchain.package_folder(package) / cache.VERSION_FILES[package]).read_text()

@@ -174,6 +174,18 @@ def test_the_outer_product_step_of_two_terms():
         assert x - solver.step([x])[u] == pytest.approx(2 * x / ((2 * x - 1) ** 2 + 1))
 
 
+def test_the_outer_product_step_without_a_matrix_keeps_a_rows_terms_apart(rng):
+    size, rows = 1001, 2000
+    w, first, second = (sp.MatrixSymbol(name, size, 1) for name in ("w", "first", "second"))
+    problem = so.Residuals([so.dot(w, first) - 1, so.dot(w, second) - 2], [w])
+    features = rng.normal(size=(2, rows, size))
+    step = problem.compile("outer_product").step(
+        {w: np.zeros(size)}, {first: features[0], second: features[1]}
+    )
+    gradients = np.vstack([-features[0], -2 * features[1]])
+    assert_allclose(step.x, -solve(gradients.T @ gradients, gradients.sum(axis=0)), atol=1e-9)
+
+
 def test_the_outer_product_step_spreads_its_gain_most_evenly(rng):
     step = DECAY.compile("outer_product").step(START, DATA).x - START
     others = rng.normal(size=(200, 3)) * 0.01 * norm(step)
