@@ -15,8 +15,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from examples.rectangles import rectangles
-from symopt.methods import Stochastic
-from symopt.methods.stochastic import SGD, Tonga
+from symopt.methods import SGD, Stochastic, Tonga
 
 from .harness import OUTPUT
 from .networks import Images, classifier, digits, error_rate, initial_weights

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from symopt.methods import Stochastic
-from symopt.methods.stochastic import SGD, Tonga
+from symopt.methods import SGD, Stochastic, Tonga
 
 from ..harness import Case, Row, Slow, compare, extra_memory, measure, size
 from ..networks import classifier, digits, error_rate, initial_weights

@@ -44,7 +44,7 @@ class Body:
 
 @dataclass(frozen=True)
 class Plan:
-    """A pass: one body, or several and the routine in templates/kernels that combines them."""
+    """A pass: one body, or several and the SIMD routine that combines them."""
 
     bodies: list[Body]
     routine: Literal["metric_from_rows", "metric_from_products", "rows_from_products"] | None = None
