@@ -5,7 +5,7 @@ import numpy as np
 import sympy as sp
 
 import symopt as so
-from symopt.methods.stochastic import SGD, Tonga
+from symopt.methods import SGD, Tonga
 
 SIDE, HIDDEN = 28, 50
 
