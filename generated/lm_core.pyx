@@ -4410,14 +4410,14 @@ cdef class Shortcut(Workspace):
     cdef double* shared     # The values that all rows share
     cdef Py_ssize_t* lengths
     cdef bint busy, robust
-    cdef object request_type
+    cdef readonly object request_type, method
 
     def __init__(self, host, plan, low, high):
         cdef Py_ssize_t k
         Workspace.__init__(self, host, plan)
         signature = host.kernels.signature
         self.parameter_places, self.data_places, self.request_type = {}, {}, host.request_type
-        self.robust = signature.robust
+        self.robust, self.method = signature.robust, plan.recipe.name
         self.term_columns = tuple([term.columns for term in signature.terms])
         self.allowed = <Range*>allocate(&self.arena, (self.columns + self.state.d) * sizeof(Range))
         self.shared = doubles(&self.arena, self.columns)
@@ -4749,7 +4749,8 @@ cdef class Inverter(Owner):
         cdef System* m = &self.system
         self.point.m = <double*>matrix
         load_system(m, &self.point, HESSIAN, held)
-        m.solver.factor(m, 0, NULL)
+        if not solve_small(m, m.vector) >= 0:
+            m.solver.factor(m, 0, NULL)
         if not m.least > 0:
             return INFINITY
         for j in range(m.d):

@@ -1,6 +1,7 @@
 """What Python and compiled code agree on. The templates generate their side from these tables."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
@@ -57,7 +58,8 @@ PASSES = {
 }
 
 
-class Limits(NamedTuple):
+@dataclass(slots=True)  # It is made more quickly than a named tuple.
+class Limits:
     """The numeric options of a solve. None, or no threads, means the default."""
 
     tol: float | None = None

@@ -24,7 +24,8 @@ cdef class Inverter(Owner):
         cdef System* m = &self.system
         self.point.m = <double*>matrix
         load_system(m, &self.point, HESSIAN, held)
-        m.solver.factor(m, 0, NULL)
+        if not solve_small(m, m.vector) >= 0:
+            m.solver.factor(m, 0, NULL)
         if not m.least > 0:
             return INFINITY
         for j in range(m.d):

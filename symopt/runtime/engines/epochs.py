@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -154,7 +155,7 @@ class StochasticRun:
         noiseless = (still or training.per_epoch == 1) and outcome.x.size <= WIDEST_FOR_CERTIFICATE
         if not (self._limits.tol is not None or vanished or noiseless):
             return outcome
-        limits = self._limits._replace(max_iter=0, max_time=math.inf)
+        limits = replace(self._limits, max_iter=0, max_time=math.inf)
         verdict = solve_one(self._program, self._inputs.starting_at(outcome.x), limits)
         if not (verdict.converged and np.array_equal(verdict.x, outcome.x)):
             return outcome

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
@@ -40,7 +41,7 @@ def solve_batch(program: Program, batch: Batch, limits: Limits, advance: Callabl
         program.core().BatchWorkspace(Host(program.kernels), plan) for _ in range(min(threads, len(chunks)))
     ]
     for workspace in workspaces:  # Threads that find no chunk share the rows of a fit instead.
-        workspace.set_limits(limits._replace(threads=threads // len(workspaces)))
+        workspace.set_limits(replace(limits, threads=threads // len(workspaces)))
     waiting = iter(chunks)  # Threads may share a list's iterator.
 
     @contextmanager
@@ -53,15 +54,17 @@ def solve_batch(program: Program, batch: Batch, limits: Limits, advance: Callabl
                 workspace.interrupt()
             raise
 
-    @stopping_all_on_error()
     def work(workspace: Any) -> None:
         for fits in waiting:
             _solve_chunk(workspace, Chunk(batch, fits), records.select(slice(fits.start, fits.stop)), metric)
             advance(len(fits))
 
+    if len(workspaces) == 1:
+        work(workspaces[0])
+        return records
     # No thread outlives the call, so a later fork is safe.
     with ThreadPoolExecutor(threads) as pool, stopping_all_on_error():
-        helpers = pool.map(work, workspaces[1:])
+        helpers = pool.map(stopping_all_on_error()(work), workspaces[1:])
         list(chain(map(work, workspaces[:1]), helpers))
     return records
 

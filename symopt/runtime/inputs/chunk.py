@@ -194,7 +194,8 @@ def _over_fits(formula: Formula, columns: dict[Variable, np.ndarray]) -> np.ndar
         elif column.shape[:2] == (1, 1):
             column = column[0, 0, ...]
         else:
-            column = np.broadcast_to(column, grid + own).reshape(-1, *own)
+            column = column if column.shape[:2] == grid else np.broadcast_to(column, grid + own)
+            column = column.reshape(-1, *own)
         scope[variable.name] = rows_last(variable, column)
     values = formula(scope)
     return values.reshape(-1, *(grid if values.shape[-1] == math.prod(grid) else (1, 1)))

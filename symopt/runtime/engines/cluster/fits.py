@@ -30,7 +30,7 @@ def solve_blocks(program: Program, batch: Batch, limits: Limits, advance: Callab
     cuts = [spans(axis) for axis in chunks]
     blocks = [_blocks_of(stack, chunks, cuts) for stack in batch.stacks()]
     bare = batch.with_arrays(batch.shape, lambda stack: None)
-    limits, deadline = limits._replace(threads=limits.threads or 1), time.time() + limits.max_time
+    limits, deadline = replace(limits, threads=limits.threads or 1), time.time() + limits.max_time
     tasks, places = [], []
     for index in np.ndindex(*map(len, chunks)):
         places.append(tuple(cut[i] for cut, i in zip(cuts, index, strict=True)))
@@ -82,7 +82,7 @@ def _blocks_of(stack: Stack, chunks: list[tuple[int, ...]], cuts: list[list[slic
 def _solve_block(pickled: bytes, bare: Batch, limits: Limits, deadline: float, *arrays: Any) -> Records:
     remaining = iter(arrays)
     batch = bare.with_arrays(bare.shape, lambda stack: np.asanyarray(next(remaining)))
-    limits = limits._replace(max_time=max(deadline - time.time(), 0))
+    limits = replace(limits, max_time=max(deadline - time.time(), 0))
     return solve_batch(deserialise(pickled), batch, limits, lambda count: None)
 
 
