@@ -43,7 +43,7 @@ class BaseResult:
     @property
     def x(self) -> np.ndarray:
         """The parameters as one flat vector."""
-        return np.frombuffer(self._outcome.answer.x).copy()
+        return np.frombuffer(bytearray(self._outcome.answer.x))
 
     @property
     def params(self) -> ByName:
