@@ -88,7 +88,7 @@ class Minimum:
         scaled = invert_factor(np.asarray(np.linalg.qr(jacobian, mode="r")), np.ones(self.x.size, bool))
         return scaled.covariance.scaled(scaled.scale).dense() if scaled.rank == self.x.size else None
 
-    def details(self, used: list[int], count: int, with_factors: bool) -> dict[str, Any]:
+    def details(self, used: np.ndarray, count: int, with_factors: bool) -> dict[str, Any]:
         """SciPy's `infodict`. Only the parameters in `used`, of `count`, were fitted."""
         residuals = self.residuals(self.x)
         details = {"nfev": self.evaluations, "fvec": residuals}

@@ -65,8 +65,8 @@ def curve_fit(
         Minimum(problem, data, options) if root is None else CorrelatedMinimum(problem, data, options, root)
     )
     popt = start.copy()
-    answer.find(start.take(used), None if limits is None else limits[used])
-    popt.put(used, answer.x)
+    answer.find(start[used], None if limits is None else limits[used])
+    popt[used] = answer.x
     if not (curve.is_trusted(result.tape) and is_exact):
         curve.is_verified |= _verify(
             answer, evaluate(f, x, popt), y, 1 if weights is None else weights, is_exact

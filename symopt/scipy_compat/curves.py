@@ -59,9 +59,9 @@ class Curve:
         if is_complex(prediction):
             raise ModelError("The function's values are complex. Return their .real, .imag or np.abs.")
         used = variables_in([prediction])
-        self.used = [j for j in range(len(names)) if leaves[j] in used]
+        self.used = np.flatnonzero([leaves[j] in used for j in range(len(names))])
         """The parameters that the function depends on."""
-        if not self.used:
+        if not self.used.size:
             raise ModelError("The function's values do not depend on any of its parameters.")
         self._data = [(k, symbol.name) for k, symbol in data.items() if symbol in used]
 
