@@ -9,6 +9,8 @@ import json
 import os
 import sys
 
+lazy from Cython.Compiler import Main
+
 DIRECTIVES = {"language_level": 3, "auto_pickle": False, "emit_code_comments": False}
 """Defaults, which a module's own `# cython:` lines override."""
 
@@ -17,8 +19,6 @@ DONE, FAILED = "\0done", "\0failed"
 
 
 def translate(source: str) -> bool:
-    from Cython.Compiler import Main
-
     options = Main.CompilationOptions(Main.default_options, compiler_directives=dict(DIRECTIVES))
     name = os.path.basename(source).removesuffix(".pyx")
     return not Main.compile_single(source, options, name).num_errors
@@ -26,8 +26,7 @@ def translate(source: str) -> bool:
 
 def serve() -> None:
     gc.disable()  # Collecting only between files saves a fifth of the time.
-    import Cython.Compiler.Main  # noqa: F401
-
+    assert Main.default_options  # Loads Cython now, before the first file is ready.
     for line in sys.stdin:
         print("\n" + (DONE if translate(json.loads(line)) else FAILED), flush=True)
         gc.collect()

@@ -67,7 +67,7 @@ class Curve:
 
         residual = (prediction - sp.Symbol(OBSERVED)) * (sp.Symbol(WEIGHT) if weighted else 1)
         self.problem = Residuals(
-            residual, [leaves[j] for j in self.used], loss(sp.Symbol(SCALE)) if loss else None
+            residual, [leaves[j] for j in self.used.tolist()], loss(sp.Symbol(SCALE)) if loss else None
         )
 
     def is_trusted(self, tape: Tape) -> bool:
