@@ -26,7 +26,7 @@ def translate(source: str) -> bool:
 
 def serve() -> None:
     gc.disable()  # Collecting only between files saves a fifth of the time.
-    assert Main.default_options  # Loads Cython now, before the first file is ready.
+    Main.default_options  # noqa: B018 (It loads Cython now, before the first file is ready.)
     for line in sys.stdin:
         print("\n" + (DONE if translate(json.loads(line)) else FAILED), flush=True)
         gc.collect()
