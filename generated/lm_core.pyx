@@ -4410,14 +4410,14 @@ cdef class Shortcut(Workspace):
     cdef double* shared     # The values that all rows share
     cdef Py_ssize_t* lengths
     cdef bint busy, robust
-    cdef readonly object request_type, method
+    cdef object request_type
 
     def __init__(self, host, plan, low, high):
         cdef Py_ssize_t k
         Workspace.__init__(self, host, plan)
         signature = host.kernels.signature
         self.parameter_places, self.data_places, self.request_type = {}, {}, host.request_type
-        self.robust, self.method = signature.robust, plan.recipe.name
+        self.robust = signature.robust
         self.term_columns = tuple([term.columns for term in signature.terms])
         self.allowed = <Range*>allocate(&self.arena, (self.columns + self.state.d) * sizeof(Range))
         self.shared = doubles(&self.arena, self.columns)

@@ -62,7 +62,7 @@ class BaseSolver[R: BaseResult]:
         shortcut = quick and program.shortcut
         if shortcut and (found := shortcut.attempt(start, data, bounds, fixed, limits)):
             answer, request = found
-            outcome = Outcome(program, shortcut.method, answer, request)
+            outcome = Outcome(program, request.plan.recipe.name, answer, request)
             is_done = answer.status == CONVERGED
             return self._result_type(outcome) if is_done else self._conclude(outcome, strict)
         if "dask" in sys.modules and any(map(is_dask, pick_data(program.signature, data))):

@@ -32,7 +32,7 @@ def check_limits(tol: Any, max_iter: Any, max_time: Any, threads: Any) -> Limits
         None if tol is None else float(tol),
         None if max_iter is None else min(int(max_iter), sys.maxsize),
         math.inf if max_time is None else float(max_time),
-        0 if threads is None else int(threads) if threads < MOST_THREADS else MOST_THREADS,
+        0 if threads is None else min(int(threads), MOST_THREADS),
     )
 
 
