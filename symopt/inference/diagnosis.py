@@ -131,6 +131,9 @@ class _Trace:
                 return True
         if any(map(np.iscomplexobj, scope.values())):
             return False
+        own = {v.name: self.scope[v.name] for v in variables_in([expr])}
+        if all(v.ndim == 1 and np.isrealobj(v) for v in own.values()):  # In place, as √(Dt) is flat at t = 0
+            function, moving, scope = expr, [p for p in self.params if p.name in own], own
         return _kernels_are_finite(function, moving, scope, "hessian" if order == 2 else "gradient")
 
     def _shown(self, k: int) -> str:
@@ -151,8 +154,8 @@ def _kernels_are_finite(
     function: sp.Expr, moving: list[Any], scope: dict[str, np.ndarray], name: str
 ) -> bool:
     model = Model(ObjectiveTerm(function, moving))
-    for entry in np.broadcast(*scope.values(), 0):
-        point = dict(zip(scope, entry, strict=False))
+    for entry in zip(*map(np.ravel, np.broadcast_arrays(*scope.values())), strict=True):
+        point = dict(zip(scope, entry, strict=True))
         inputs = check_inputs(model.signature, [point[u.name] for u in moving], point)
         evaluation = Evaluation(core.load(), model, inputs.parameters.layout)
         if not np.isfinite(evaluation.run(name, inputs.data, inputs.parameters.x)).all():

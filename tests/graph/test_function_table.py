@@ -147,6 +147,19 @@ def test_a_derivative_that_sympy_writes_as_zero_over_zero_is_not_blamed(function
         problem.solve([1.0, 1.0], {t: [0.0, 1.0], y: 0.0}, method="bfgs")
 
 
+@pytest.mark.parametrize("root", [sp.sqrt(a * t), sp.sqrt(t + 1 - a), sp.sqrt(so.let(a * t))])
+def test_an_infinite_slope_that_the_kernels_drop_is_not_blamed(root):
+    problem = so.Objective(sp.asin(k + y * root) + a**2, [a, k])
+    with pytest.raises(so.DataError, match=r"row 0: asin\(k \+ .* has no finite derivative"):
+        problem.solve([1.0, 1.0], {t: [0.0, 1.0], y: 0.0}, method="bfgs")
+
+
+def test_an_infinite_slope_in_a_tables_entry_is_blamed():
+    table, g = sp.IndexedBase("table"), sp.Symbol("g", integer=True)
+    with pytest.raises(so.DataError, match=r"row 1: sqrt\(table\[g\]\) has no finite derivative"):
+        so.Residuals(sp.sqrt(table[g]) - y, [table]).solve({table: [1.0, 0.0]}, {g: [0, 1], y: 1.0})
+
+
 @pytest.mark.parametrize("name", [name for name, record in FUNCTIONS.items() if record.c])
 def test_the_c_form_is_the_same_function(name):
     expr, values, expected = example(name)
