@@ -15,9 +15,9 @@ MOST_THREADS = 256
 LARGEST_COPIED = 1 << 17
 """The most values of data that a result copies, so that refilling the arrays cannot change its error bars."""
 
-UNMARKED, UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT = range(4)
+UNMARKED, UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT, AT_EDGE = range(5)
 """What the certificate found about a parameter."""
-MARKS, ON_BOUND, IS_FIXED = 3, 4, 8
+MARKS, ON_BOUND, IS_FIXED = 7, 8, 16
 """The bits of a parameter's flags in a batch."""
 
 CONSTANTS = {name: value for name, value in globals().copy().items() if name.isupper() and type(value) is int}

@@ -23,7 +23,7 @@ MESSAGES = {
         "f is still falling at the edge of the model's domain, such as a mean of zero, which {names} "
         "reached. Give bounds there, or a model that cannot leave the domain."
     ),
-    "saddle": "This is a saddle point: the Hessian is indefinite. Try another start.",
+    "imprecise": "Precision ran out.",
     "too_small": "Residuals or derivatives are too small to square in double precision. Use other units.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",
     "not_finite": "f or its derivatives are not finite at the start.",

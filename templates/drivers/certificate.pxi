@@ -1,233 +1,233 @@
-# Whether a stationary point is a minimum that the data determine. Each check gives 0 if it finds nothing,
-# MOVED if it found a lower point and went there, or the status with which the solve fails.
+# Whether a point at which the steps have ended is a minimum that the data determine. The checks only choose
+# the directions that are in doubt, at next to no cost; `follow` then asks f itself. Each gives 0 if it finds
+# nothing, MOVED if it found a lower point and went there, or the status with which the solve fails.
 
 cdef enum:
-    LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
-    LONG_STREAK = 8
+    MOST_WEAK = 16          # Parameters to follow. More are weak only by chance, or for one reason.
+    MOST_DIRECTIONS = 4     # The first is a mixture of all that lack curvature.
+    LONG_SOLVE = 30         # Iterations, next to which a Hessian is cheap
+    MOST_COMPARED = 200     # Parameters whose paths are compared in pairs
+
+cdef double WEAK = 1e-11            # Of the reference: the most that an exponential tail has left when it stops
+cdef double FAR = 64                # f has a limit if it is level out to this multiple of a parameter.
+cdef double PLATEAU = 0.02          # Of its size: a parameter that can move further is undetermined.
+cdef double TAKES_PART = 1e-6       # Of a direction's scaled length: smaller entries are its rounding error.
+cdef double LEADS = 1e-3            # The same for the parameter by which it is followed
+cdef double HESSIAN_BLUR = 1e-7     # The slope that remains gives a level valley this much scaled curvature.
+cdef double UNSETTLED = 1.2         # A regular metric changes by a far smaller factor in the last step.
+cdef double INFLATED = 1e8          # Of the reference: no regular metric gives a parameter's path more effect.
+cdef double TRIAL_SHARE = 1e-3      # Of a standard error: the distance at which a metric is tested
+cdef double UNDERFLOWS = 1e-140     # The square of a residual this small leaves no digits for the tolerance.
+
+cdef struct Certificate:
+    char* marks     # What it found about each parameter
+    char* settled   # Whether that is held, or has been followed
 
 
-cdef bint has_long_steps(Solve* s) noexcept nogil:
-    """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
-    cdef double step, small = max(s.tol, 1e-6)
-    cdef bint suspect = False
+cdef Certificate* new_certificate(Arena* arena, Py_ssize_t d) except NULL:
+    cdef Certificate* c = <Certificate*>allocate(arena, sizeof(Certificate))
+    c.marks, c.settled = <char*>allocate(arena, d), <char*>allocate(arena, d)
+    return c
+
+
+cdef inline double effect(Solve* s, Py_ssize_t j) noexcept nogil:
+    """How much the metric says that f changes, if this parameter alone moves by its own size."""
+    return (s.system.scale[j] * size_of(s, j)) ** 2
+
+
+cdef inline double faint(Solve* s) noexcept nogil:
+    return WEAK * s.scales.reference + ABRUPT * s.scales.noise
+
+
+cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
+    cdef double least = TAKES_PART * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
-        step = fabs(s.step.direction[j])
-        s.certificate.probe[j] = 0
-        if step > small * size_of(s, j) and step > 0.1 * fabs(s.newton.last_step[j]):
-            s.certificate.probe[j], suspect = s.step.direction[j], True
-    return suspect
+        if fabs(v[j]) * s.system.scale[j] > least:
+            s.certificate.marks[j] = mark
+
+
+cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
+    """Judge the profile's direction by f on both sides, as parameter j moves and the rest adapt."""
+    cdef Walk inward, outward
+    cdef double sign = copysign(1, s.here.coordinates[j]), size = size_of(s, j) or 1
+    cdef double farthest = max(size, natural_length(s, j))
+    last, marks = &s.profile.last, s.certificate.marks
+    s.certificate.settled[j] = True
+    inward = walk(s, j, -sign, farthest)
+    if inward.end == LOWER:
+        return jump(s, last)
+    cdef bint has_limit = inward.is_asymptote or (is_weak and inward.end == RISE and inward.reach < size)
+    outward = walk(s, j, sign, max(FAR * size * has_limit, farthest))
+    if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
+        s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
+        return jump(s, last)
+    if has_limit and outward.end == LEVEL:
+        for i in range(s.d):
+            marks[i] = RUNS_OFF if i == j or fabs(last.coordinates[i]) > 2 * size_of(s, i) > 0 else marks[i]
+        return DIVERGED
+    reach = max(inward.reach, outward.reach)
+    if is_weak and inward.end == outward.end == RISE and (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT:
+        return 0  # The metric was right, and the estimate is merely close to zero.
+    if is_weak and (reach > 0.5 * size or LEVEL in (inward.end, outward.end)):
+        marks[j] = WITHOUT_EFFECT
+    elif is_weak and reach > PLATEAU * size:
+        marks[j] = UNDETERMINED
+    elif reach > PLATEAU * size:
+        mark_along(s, s.profile.direction, UNDETERMINED)
+    return 0
+
+
+cdef int follow_direction(Solve* s) noexcept nogil:
+    """By the parameter that changes most for its size, and above all by one that has grown."""
+    cdef Py_ssize_t j, leader = -1
+    cdef double* v = s.profile.direction
+    cdef double score, best = 0, least = LEADS * weighted_norm(s.system.scale, v, s.d)
+    for j in range(s.d):
+        growth = fabs(s.here.coordinates[j] / (s.start.coordinates[j] or 1))
+        score = fabs(v[j]) / size_of(s, j) * (1 + log1p(growth))
+        if fabs(v[j]) * s.system.scale[j] > least and score > best and not s.certificate.settled[j]:
+            leader, best = j, score
+    return follow(s, leader, False) if leader >= 0 else 0
+
+
+cdef void excuse_silent(Solve* s) noexcept nogil:
+    """Neither a rate whose amplitude is held at zero has an effect, nor an array's entry that no row reads."""
+    cdef const Py_ssize_t* offset = s.evaluator.offset
+    cdef bint silences, is_read
+    v, scale, marks = s.profile.direction, s.system.scale, s.certificate.marks
+    for j in range(s.d):
+        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
+        v[j] = copysign(TRIAL_SHARE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
+    plus(s.space, &s.trial, &s.here, 1, v, NULL)
+    cdef bint has_moved = s.bounds.any and evaluate_trial(s), is_unread = True
+    set_zero(v, s.d)
+    for k in range(s.evaluator.variables):
+        is_read = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k]) > 0
+        for j in range(offset[k], offset[k + 1]):
+            if scale[j] == 0 and not s.bounds.fixed[j]:
+                marks[j] = UNDETERMINED if has_moved and s.trial.g[j] else UNMARKED
+                v[j] = is_read * fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1)
+    for length in (-FAR * FAR, -0.9, 0.9, FAR * FAR):
+        if is_unread and place_trial(s, length, v):
+            is_unread = evaluate_trial(s) and fabs(s.trial.f - s.here.f) <= s.scales.noise
+    for j in range(s.d):
+        marks[j] = UNDETERMINED if is_unread and v[j] else marks[j]
+        s.certificate.settled[j] |= marks[j]
+
+
+cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
+    """f is quadratic in an amplitude, so one that has any effect is sound."""
+    cdef bint is_sound = s.problem.squares and s.problem.amplitude[j] and s.system.scale[j]
+    return effect(s, j) <= faint(s) and not (s.certificate.settled[j] or is_sound)
 
 
 cdef int check_weak(Solve* s) noexcept nogil:
-    """Look at the parameters that f hardly depends on, since rounding may have hidden their slopes."""
-    cdef double weak = 1e-10 * s.scales.reference
-    cdef bint suspect
-    cdef int verdict = 0
-    cdef char if_flat = WITHOUT_EFFECT
-    if not s.problem.squares and s.here.magnitude < 1e-10 * (s.scales.first_value - s.here.f):
-        weak, if_flat = 1e-4 * (s.scales.first_value - s.here.f), UNMARKED  # f itself has faded away.
-    for turn in range(2):  # Along the way that was travelled, then away from zero
-        suspect = False
-        for j in range(s.d):
-            s.certificate.probe[j] = 0
-            effect = (s.system.scale[j] * size_of(s, j)) ** 2
-            if may_move(&s.system, j) and not s.certificate.marks[j] and effect < weak:
-                s.certificate.probe[j], suspect = s.here.coordinates[j] if turn else travel(s, j), True
-        verdict = probe(s, s.certificate.probe, True, if_flat) if suspect else 0
-        if verdict or not suspect:
+    """Follow the parameters that f hardly depends on, the weakest first."""
+    cdef Py_ssize_t j, weakest, followed = 0
+    cdef bint is_dead = False
+    marks = s.certificate.marks
+    for j in range(s.d):
+        if s.system.scale[j] == 0 and not s.bounds.fixed[j]:
+            excuse_silent(s)
             break
-    return verdict
+    while not s.clock.stop:
+        weakest = -1
+        for j in range(s.d):  # They may run off together, or have an effect only together.
+            s.profile.direction[j] = s.here.coordinates[j] or pseudorandom(j) if is_weak(s, j) else 0
+            if s.profile.direction[j] and (weakest < 0 or effect(s, j) < effect(s, weakest)):
+                weakest = j
+        if weakest < 0 or (followed >= MOST_WEAK and (is_dead or s.system.scale[weakest])):
+            break
+        if verdict := follow(s, weakest, True):
+            return verdict
+        followed, is_dead = followed + 1, is_dead or marks[weakest] == WITHOUT_EFFECT
+    cdef bint is_exact = s.problem.squares and s.here.f <= resolution(s)  # Nothing is lower than a perfect fit.
+    for j in range(s.d if is_dead else 0):
+        if marks[j] == WITHOUT_EFFECT or is_weak(s, j):
+            marks[j] = UNDETERMINED if is_exact else WITHOUT_EFFECT
+    return NO_EFFECT if is_dead and not is_exact else 0
 
 
-cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
-    """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
-    cdef bint known = False
+cdef inline bint may_be_inflated(Solve* s) noexcept nogil:
+    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
+    for j in range(s.d if s.problem.likelihood and not s.problem.squares and s.here.name == NATURAL else 0):
+        diagonal = s.system.scale[j] ** 2
+        if fabs(s.here.g[j]) * size_of(s, j) > TRIAL_SHARE and not s.bounds.held[j] and (
+            diagonal > UNSETTLED * diagonal_entry(&s.system, &s.trial, j)
+            or diagonal * travel(s, j) ** 2 > INFLATED * s.scales.reference
+        ):
+            return s.iterations > 0
+    return False
+
+
+cdef int check_step(Solve* s, bint has_stalled) noexcept nogil:
+    """The steps to a regular minimum die away, and f rises beyond it as the metric says."""
+    cdef double decrement = s.newton.decrement, rise = max(TRIAL_SHARE**2 * unit_of_f(s), ABRUPT * s.scales.noise)
+    cdef bint is_doubted = has_long_steps(s) or converges_slowly(s)
+    if (has_stalled or may_be_inflated(s)) and place_trial(s, sqrt(2 * rise / decrement), s.step.direction):
+        if not evaluate_trial(s):
+            mark_along(s, s.step.direction, AT_EDGE)
+            return EDGE
+        if s.step.clipped and s.trial.f < s.here.f:  # The edge is a bound.
+            return jump(s, &s.trial)
+        is_doubted |= not (s.step.clipped or s.trial.f - s.here.f > 0.1 * rise)
+    if not is_doubted or s.problem.linear:
+        return 0
+    copy(s.profile.direction, s.step.direction, s.d)
+    return follow_direction(s)
+
+
+cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
+    """One along which the metric curves downward, or too little to be seen within the parameters' sizes."""
+    cdef double least = m.solver.least_pivot(m, -HESSIAN_BLUR) if m.metric == HESSIAN else m.least, longest = 0
+    v = s.profile.direction
+    if least > (-HESSIAN_BLUR if m.solver.is_iterative else LEADS):
+        return False
     for j in range(s.d):
-        s.certificate.probe[j] = s.here.coordinates[j] if s.certificate.marks[j] else 0
-        if s.certificate.marks[j]:
-            if fabs(s.here.coordinates[j]) < 1e4 * fabs(s.start.coordinates[j]):
-                return False
-            known |= s.start.coordinates[j] != 0
-    length = weighted_norm(s.system.scale, s.certificate.probe, s.d)
-    s.system.solver.null_part(&s.system, s.certificate.probe)
-    return known and weighted_norm(s.system.scale, s.certificate.probe, s.d) > 0.9 * length
-
-
-cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
-    """Name the redundant parameters, unless the curvature vanished because they ran off."""
-    if s.system.least > s.system.cutoff:
-        return 0
+        v[j] = pseudorandom(j) * m.inverse_scale[j]
+    if least >= -HESSIAN_BLUR and m.solver.null_part(m, v):
+        return True
+    m.solver.least_direction(m, v)
     for j in range(s.d):
-        s.certificate.probe[j] = pseudorandom(j) * s.system.inverse_scale[j]
-    if not s.system.solver.null_part(&s.system, s.certificate.probe):
-        return 0
-    mark_along(s, s.certificate.probe, UNDETERMINED)
-    if exact:
-        return 0
-    if has_grown_into_null_space(s):
-        for j in range(s.d):
-            s.certificate.marks[j] = RUNS_OFF if s.certificate.marks[j] else UNMARKED
-        return DIVERGED
-    for turn in range(2):
-        for j in range(s.d):
-            s.certificate.probe[j] = s.here.coordinates[j] if turn else travel(s, j)
-        s.system.solver.null_part(&s.system, s.certificate.probe)
-        for j in range(s.d):
-            if not s.certificate.marks[j]:
-                s.certificate.probe[j] = 0
-        if verdict := probe(s, s.certificate.probe, False, UNMARKED):
+        longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
+    return least < faint(s) * longest**2 or (m.metric == HESSIAN and least < HESSIAN_BLUR)
+
+
+cdef int check_curvature(Solve* s, int metric) noexcept nogil:
+    """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
+    cdef System* m = &s.system
+    for turn in range(MOST_DIRECTIONS):
+        if turn or metric != s.metric:
+            if (second := second_solve(s)) == NULL:
+                break
+            copy_point(s.space, &second.here, &s.here)
+            if not evaluate_point(s.evaluator, metric if s.problem.stores_metric else GRADIENT, &second.here):
+                break
+            m = &second.system
+            load_system(m, &second.here, metric, s.certificate.settled)
+            m.solver.factor(m, 0, NULL)
+            if is_doubtful(m):
+                m.solver.refine(m, 0, NULL)
+        if not find_flat_direction(s, m):
+            break
+        if s.problem.linear:  # Its valleys are straight.
+            mark_along(s, s.profile.direction, UNDETERMINED if m.least <= m.cutoff else UNMARKED)
+            break
+        if verdict := follow_direction(s):
             return verdict
     return 0
 
 
-cdef double least_natural_pivot(Solve* s) noexcept nogil:
-    """At the spare point; NaN if the metric is not finite there."""
-    cdef LinearSolver* solver = s.system.solver
-    if not evaluate_point(s.evaluator, NATURAL, &s.spare):
-        return NAN
-    load_system(&s.system, &s.spare, NATURAL, s.bounds.held)
-    s.system.solver.factor(&s.system, 0, NULL)
-    least = s.system.least
-    load_system(&s.system, &s.here, s.metric, s.bounds.held)
-    s.system.solver, s.system.least = solver, 0
-    return least
-
-
-cdef bint has_become_singular(Solve* s) noexcept nogil:
-    """Whether the natural metric is singular here, but not at a point without pattern near the start."""
-    copy_point(s.space, &s.spare, &s.here)
-    if not least_natural_pivot(s) < 1e-12:
-        return False
-    for j in range(s.d):
-        size = s.start.coordinates[j] or min(fabs(s.here.coordinates[j]), 1)
-        s.certificate.probe[j] = 0 if s.bounds.fixed[j] else 0.05 * pseudorandom(j) * size
-    plus(s.space, &s.spare, &s.start, 1, s.certificate.probe, &s.bounds)
-    return least_natural_pivot(s) > 1e-10
-
-
-cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) noexcept nogil:
-    """By this factor; or by less, if its effect now dwarfs the `whole` effect of x, so that others cancel it."""
-    if fabs(s.here.coordinates[j]) * s.system.scale[j] > 1e3 * whole:
-        growth = 100
-    return 0 < growth * fabs(s.start.coordinates[j]) < fabs(s.here.coordinates[j])
-
-
-cdef int check_growth(Solve* s, double least) noexcept nogil:
-    """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
-    cdef bint comparable = s.problem.predicts and s.problem.stores_metric, grown = False
-    cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
-    if s.problem.linear or least > 1e-6:
-        return 0
-    if comparable:
-        s.system.solver.multiply(&s.system, s.here.coordinates, s.certificate.probe)
-        whole = sqrt(fabs(dot(s.certificate.probe, s.here.coordinates, s.d)))
-    for j in range(s.d):
-        grown |= has_grown(s, j, growth, whole)
-    if not (grown and (has_become_singular(s) if comparable else least < 1e-9)):
-        return 0
-    for j in range(s.d):
-        s.certificate.marks[j] = RUNS_OFF if has_grown(s, j, growth, whole) else s.certificate.marks[j]
-    return DIVERGED
-
-
-cdef bint is_insensitive(Solve* s, Py_ssize_t j) noexcept nogil:
-    return s.system.scale[j] == 0 and not s.bounds.fixed[j] and not s.certificate.marks[j]
-
-
-cdef void excuse_by_held(Solve* s) noexcept nogil:
-    """A parameter may lack effect only because another is held, as a rate does whose amplitude is zero."""
-    for j in range(s.d):
-        s.certificate.probe[j] = 0
-        if s.bounds.held[j] and s.system.scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
-            s.certificate.probe[j] = copysign(1e-3 * sqrt(s.here.magnitude or 1) / s.system.scale[j], s.here.g[j])
-    plus(s.space, &s.trial, &s.here, 1, s.certificate.probe, NULL)
-    if evaluate_trial(s):
-        for j in range(s.d):
-            if is_insensitive(s, j) and s.trial.g[j]:
-                s.certificate.marks[j] = UNDETERMINED
-
-
-cdef void excuse_unused_entries(Solve* s) noexcept nogil:
-    """An array may have entries that no row reads."""
-    cdef const Py_ssize_t* offset = s.evaluator.offset
-    cdef Py_ssize_t j, k, alive
-    cdef bint found = False
-    set_zero(s.certificate.probe, s.d)
-    for k in range(s.evaluator.variables):
-        alive = 0
-        for j in range(offset[k], offset[k + 1]):
-            alive += s.system.scale[j] != 0
-        for j in range(offset[k], offset[k + 1]):
-            if alive and is_insensitive(s, j):
-                s.certificate.probe[j], found = fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1), True
-    found = found and shape_along(s, s.certificate.probe, 1e3, s.scales.noise) == FLAT
-    if found and shape_along(s, s.certificate.probe, 0.9, s.scales.noise) == FLAT:
-        for j in range(s.d):
-            if s.certificate.probe[j]:
-                s.certificate.marks[j] = UNDETERMINED
-
-
-cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
-    """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
-    cdef double* v = s.certificate.probe
-    set_zero(v, s.d)
-    v[j] = 0.5 * (size_of(s, j) or 1)
-    return shape_along(s, v, 1, s.scales.noise) == BOWL and shape_along(s, v, 1e-3, s.scales.noise) != LOWER
-
-
-cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
-    """A parameter to which f does not respond at all has not been fitted."""
-    cdef Py_ssize_t j, insensitive = 0
-    cdef int verdict = 0
-    for j in range(s.d):
-        insensitive += is_insensitive(s, j)
-    if insensitive and not exact:
-        if s.bounds.any:
-            excuse_by_held(s)
-        excuse_unused_entries(s)
-    for j in range(s.d if insensitive else 0):
-        if is_insensitive(s, j):
-            if exact:
-                s.certificate.marks[j] = UNDETERMINED
-            elif verdict or not is_flat_bottomed(s, j):
-                s.certificate.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
-    return verdict
-
-
-cdef int check_edge(Solve* s) noexcept nogil:
-    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
-    cdef bint suspect = False
-    if s.problem.squares or not s.problem.likelihood or s.iterations == 0 or s.here.name != NATURAL:
-        return 0
-    if first_bound(s, s.step.direction) < 100:  # The edge is a bound, which the last step will reach.
-        set_multiple(s.step.direction, max(first_bound(s, s.step.direction), 1), s.step.direction, s.d)
-        return 0
-    for j in range(s.d):
-        diagonal, s.certificate.probe[j] = diagonal_entry(&s.system, &s.here, j), 0
-        if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
-            diagonal > 1.2 * diagonal_entry(&s.system, &s.trial, j)
-            or diagonal * travel(s, j) ** 2 > 1e8 * s.problem.pieces
-        ):
-            s.certificate.probe[j], suspect = copysign(0.1 * s.system.inverse_scale[j], s.here.g[j]), True
-    if not suspect:
-        return 0
-    predicted = -s.system.solver.model_decrease(&s.system, s.certificate.probe)
-    if not predicted > 1e3 * s.scales.noise:
-        return 0
-    if not rise_along(s, 1, s.certificate.probe) < 0.05 * predicted or s.step.clipped:
-        return 0
-    mark_along(s, s.certificate.probe, RUNS_OFF)
-    return EDGE
-
-
 cdef bint may_be_saddle(Solve* s) noexcept nogil:
-    """Whether the exact Hessian is worth its cost.
+    """Whether a solve in the natural metric calls for the exact Hessian.
 
-    Saddles repel the natural metric's steps, so these reach one only along a line of symmetry: some
-    parameter stays where it began, or two move alike.
+    Saddles repel that metric's steps, so these reach one only along a line of symmetry: some parameter stays
+    where it began, or two move alike.
     """
     cdef System* m = &s.system
-    if s.problem.linear or m.solver.is_iterative:
+    if s.metric != NATURAL or s.problem.linear or m.solver.is_iterative:
+        return False
+    if s.problem.squares and s.here.f <= resolution(s):
         return False
     if s.iterations > LONG_SOLVE or s.iterations < 2 or m.least < DOUBTFUL_PIVOT or s.problem.pieces <= 2 * s.d:
         return True
@@ -235,82 +235,33 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
         if s.bounds.held[i]:
             continue
         distance = fabs(travel(s, i))
-        if (distance * m.scale[i]) ** 2 <= 1e-12 * s.scales.reference:
+        if (distance * m.scale[i]) ** 2 <= RESOLUTION * s.scales.reference:
             return True
-        for j in range(i if s.d <= 200 else 0):
-            if fabs(fabs(travel(s, j)) - distance) <= 1e-8 * distance:
+        for j in range(i if s.d <= MOST_COMPARED else 0):
+            if fabs(fabs(travel(s, j)) - distance) <= HALF_THE_DIGITS * distance:
                 return True
     return False
-
-
-cdef int check_curvature(Solve* s) noexcept nogil:
-    """Leave along a direction of negative curvature, if the loaded Hessian has one."""
-    cdef System* m = &s.system
-    cdef double length = INFINITY
-    cdef bint blocked = False
-    if not m.solver.least_pivot(m, -1e-7) < -1e-7:
-        return 0
-    m.solver.least_direction(m, s.certificate.probe)
-    for j in range(s.d):
-        if s.certificate.probe[j]:
-            length = min(length, (size_of(s, j) or 1) / fabs(s.certificate.probe[j]))
-    length = max(length, sqrt(s.here.magnitude / -m.least))
-    for attempt in range(40):
-        for j in range(2):
-            if place_trial(s, -length if j else length, s.certificate.probe) and evaluate_trial(s):
-                if s.trial.f < s.here.f - s.scales.noise:
-                    return jump_to_trial(s)
-            blocked = s.step.clipped or (j and blocked)
-        length *= 0.25
-        if -m.least * length * length < s.scales.noise:
-            break
-    return SADDLE if m.least < -1e-4 and not blocked and attempt > 2 else 0
-
-
-cdef int check_hessian(Solve* s) noexcept nogil:
-    """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
-    cdef LinearSolver* solver = s.system.solver
-    copy_point(s.space, &s.spare, &s.here)
-    if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
-        return 0
-    load_system(&s.system, &s.spare, HESSIAN, s.bounds.held)
-    s.system.solver.factor(&s.system, 0, NULL)
-    if s.system.least < 0 and is_doubtful(&s.system):
-        s.system.solver.refine(&s.system, 0, NULL)
-    verdict = check_curvature(s)
-    if verdict != MOVED:
-        load_system(&s.system, &s.here, s.metric, s.bounds.held)
-        s.system.solver = solver
-    return verdict
 
 
 cdef bint has_underflowed(Solve* s) noexcept nogil:
     """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
     cdef double magnitude = s.here.magnitude
     for j in range(s.d if s.problem.squares else 0):
-        if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < 1e-140:
+        if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < UNDERFLOWS:
             return True
         if s.here.name == NATURAL and diagonal_entry(&s.system, &s.here, j) < DBL_MIN and not s.bounds.held[j]:
-            if fabs(s.here.g[j] * s.here.coordinates[j]) > 1e-12 * magnitude:
+            if fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * magnitude:
                 return True
     return False
 
 
-cdef int certify(Solve* s) noexcept nogil:
-    """CONVERGED, MOVED or a failure, at a point whose decrement is negligible."""
-    cdef bint exact = s.problem.squares and s.here.f <= 100 * s.scales.floor  # Nothing is lower than a perfect fit.
-    cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
-    cdef double least = s.system.least
-    memset(s.certificate.marks, UNMARKED, s.d)
+cdef int certify(Solve* s, int status) noexcept nogil:
+    """That status, with which the steps ended, unless a closer look gives another or MOVED."""
+    for j in range(s.d):
+        s.certificate.marks[j], s.certificate.settled[j] = UNMARKED, s.bounds.held[j]
     if has_underflowed(s):
         return TOO_SMALL
-    verdict = check_edge(s) or check_null_space(s, exact)
-    if not exact:
-        if verdict == 0 and (s.metric == HESSIAN or suspect):
-            verdict = check_hessian(s) if suspect else check_curvature(s)
-        if verdict == 0 or verdict == SADDLE:  # A saddle with no way out may be a plateau.
-            verdict = check_weak(s) or verdict
-        if verdict == 0 and has_long_steps(s):
-            verdict = probe(s, s.certificate.probe, True, UNDETERMINED)
-        verdict = verdict or check_growth(s, least)
-    return verdict or check_insensitive(s, exact) or CONVERGED
+    return (
+        check_step(s, s.newton.has_stalled) or check_weak(s) or check_curvature(s, s.metric)
+        or (check_curvature(s, HESSIAN) if may_be_saddle(s) else 0) or status
+    )

@@ -1,54 +1,148 @@
-# A minimum may lie on a kink, as when a breakpoint meets a data point. No gradient vanishes there, but the
-# slope in one parameter changes sign. That parameter is pinned while the others converge.
+# No gradient vanishes on a kink. The point is stationary if some weighted mean of the gradients around it does,
+# and otherwise that mean leads along the kinks. This is the proximal bundle method, keeping only the active cuts.
 
-cdef enum: MOST_PINNED = 200  # With more parameters, looking at each would take too long.
+from libc.string cimport memmove
+
+cdef enum:
+    WIDEST_BUNDLE = 200     # Parameters. A step costs the cube of the number of kinks that meet.
+    NULL_STEPS = 30         # In a row, for each parameter and one more
+
+cdef double LOCALITY = 1e-3     # A cut from afar is lowered by this share of its climb, since f need not be convex.
+cdef double STIFFNESS = 1e-2    # Of f: the curvature lent over a parameter's size, as |r| has none
+
+cdef struct Bundle:  # Cuts are planes below f, each from the gradient at a point nearby.
+    Py_ssize_t count
+    double* cuts        # Records of a `Cut` and two vectors, in coordinates in which the metric is the identity
+    double* gram
+    double* mean        # Of the gradients
+    double* offset      # Of the trial from here
+
+cdef struct Cut:
+    double share, next_share
+    double gap          # How far it passes below f here
 
 
-cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
-    """The slope in parameter j after changing it alone, as a multiple of the slope here."""
-    set_zero(s.certificate.probe, s.d)
-    s.certificate.probe[j] = change
-    return s.trial.g[j] / s.here.g[j] if place_trial(s, 1, s.certificate.probe) and evaluate_trial(s) else NAN
+cdef inline Cut* cut_at(Solve* s, Py_ssize_t i) noexcept nogil:
+    return <Cut*>(s.bundle.cuts + i * (3 + 2 * s.d))
 
 
-cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
-    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
-    cdef const double* scale = s.system.scale
-    cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
-    cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
-    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
+cdef inline double* slope_of(Cut* cut) noexcept nogil:
+    """Its gradient, which is followed by the offset of its point."""
+    return <double*>(cut + 1)
+
+
+cdef double error_of(Cut* cut, Py_ssize_t d) noexcept nogil:
+    offset = slope_of(cut) + d
+    return max(cut.gap, LOCALITY * max(fabs(dot(slope_of(cut), offset, d)), dot(offset, offset, d)))
+
+
+cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
+    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping those that reach zero, as Wolfe does."""
+    b, d = s.bundle, s.d
+    cdef Py_ssize_t i, k, n, leaving = 0
+    while leaving >= 0:
+        n, leaving, length = b.count - 1, -1, 1.0
+        last = cut_at(s, n)
+        for i in range(n):  # Normal equations in the differences from the last cut
+            copy(b.mean, slope_of(cut_at(s, i)), d)
+            axpy(b.mean, -1, slope_of(last), d)
+            along = dot(b.mean, slope_of(last), d)
+            for k in range(n):
+                b.gram[i * (n + 1) + k] = dot(b.mean, slope_of(cut_at(s, k)), d) - along
+            b.gram[i * (n + 1) + n] = (error_of(last, d) - error_of(cut_at(s, i), d)) / rate - along
+        solve_semidefinite(b.gram, n)
+        last.next_share = 1
+        for i in range(n):
+            cut_at(s, i).next_share = b.gram[i * (n + 1) + n]
+            last.next_share -= b.gram[i * (n + 1) + n]
+        for i in range(n + 1):
+            cut = cut_at(s, i)
+            if not cut.share + length * (cut.next_share - cut.share) >= 0:
+                leaving, length = i, cut.share / (cut.share - cut.next_share)
+        for i in range(n + 1):
+            cut = cut_at(s, i)
+            cut.share = max(cut.share + length * (cut.next_share - cut.share), 0)
+        if leaving >= 0:
+            b.count -= 1
+            memmove(cut_at(s, leaving), last, (3 + 2 * d) * sizeof(double))
+
+
+cdef void add_cut(Solve* s, Point* point) noexcept nogil:
+    cut = cut_at(s, s.bundle.count)
+    whiten(&s.system, point.g, slope_of(cut))
+    copy(slope_of(cut) + s.d, s.bundle.offset, s.d)
+    cut.share, cut.gap = s.bundle.count == 0, s.here.f - point.f + dot(slope_of(cut), s.bundle.offset, s.d)
+    s.bundle.count += 1
+
+
+cdef bint start_bundle(Solve* s) noexcept nogil:
+    """With the metric made positive definite."""
+    m, b, d, weight = &s.system, s.bundle, s.d, s.newton.work
+    if b.cuts == NULL and d <= WIDEST_BUNDLE and not m.solver.is_iterative:
+        b.cuts = <double*>try_allocate(&(<Owner>s.clock.owner).arena, (d + 3) * (3 * d + 8) * sizeof(double))
+        b.gram = b.cuts + (d + 3) * (2 * d + 3)
+        b.mean, b.offset = b.gram + (d + 3) * (d + 3), b.gram + (d + 3) * (d + 4)
+    if b.cuts == NULL:
         return False
-    while fabs(far - near) > 1e-14 * size_of(s, j) + 1e-9 * within:
-        middle = 0.5 * (near + far)
-        near, far = (near, middle) if slope_beyond(s, j, middle) < 0 else (middle, far)
-    slope_beyond(s, j, far)
-    jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
-    for i in range(s.d):  # Along an oblique kink, f might still fall.
-        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.inverse_scale[i] > 0.01 * jump + 2 * smooth:
-            return False
-    return s.trial.f <= s.here.f + 4 * s.scales.noise + fabs(s.trial.g[j] * (far - near))
+    load_system(m, &s.here, s.metric, s.bounds.held)
+    for j in range(d):
+        size, slope = size_of(s, j), fabs(s.here.g[j])
+        size = size if slope * size > LONG_STEP * s.here.magnitude else max(size, 1)
+        weight[j] = sqrt(STIFFNESS * max(slope * size, s.here.magnitude)) / size
+        m.scale[j] = max(m.scale[j], weight[j])
+    leave_out_held(m)
+    factor_definite(m, weight)
+    b.count = 0
+    set_zero(b.offset, d)
+    add_cut(s, &s.here)
+    return True
 
 
-cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
-    cdef double size = size_of(s, j)
-    return max(1e-9 * min(size or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size)
-
-
-cdef bint pin_kinks(Solve* s) noexcept nogil:
-    """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
-    for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
-        within = kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])
-        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, within):
-            s.bounds.pinned[j] = s.bounds.any = True
-            jump_to_trial(s)
-            return True
-    return False
-
-
-cdef bint release_pins(Solve* s) noexcept nogil:
-    """Free each pinned parameter whose kink no longer holds it. False if all hold."""
-    cdef bint released = False
-    for j in range(s.d if s.bounds.any else 0):
-        if s.bounds.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
-            s.bounds.pinned[j], s.region.radius, released = False, 0, True
-    return released
+cdef int slide(Solve* s) noexcept nogil:
+    """CONVERGED if zero is a subgradient here, MOVED after real progress, and otherwise 0."""
+    cdef double rate = 1, first = s.here.f, error, slope, gain, limit = min(resolution(s), negligible(s))
+    cdef Py_ssize_t i, null_steps = 0, d = s.d
+    b = s.bundle
+    if not start_bundle(s):
+        return 0
+    while null_steps < NULL_STEPS * (d + 1) and b.count <= d + 2 and s.iterations < s.max_iter:
+        weigh_cuts(s, rate)
+        set_zero(b.mean, d)
+        error = 0
+        for i in range(b.count):
+            axpy(b.mean, cut_at(s, i).share, slope_of(cut_at(s, i)), d)
+            error += cut_at(s, i).share * error_of(cut_at(s, i), d)
+        slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
+        gain = rate * slope + error
+        if gain <= min(NOISE_MARGIN * s.scales.noise, limit) and rate >= 1:
+            if first - s.here.f > unit_of_f(s):  # The metric and the active bounds are out of date.
+                break
+            s.newton.decrement, s.newton.limit = gain, limit
+            set_zero(s.step.direction, d)
+            return CONVERGED
+        if gain <= NOISE_MARGIN * s.scales.noise and rate < 1:
+            rate *= 16
+            continue
+        set_multiple(b.offset, -rate, b.mean, d)
+        unwhiten(&s.system, b.offset, s.newton.work)
+        length = min(first_bound(s, s.newton.work), 1)
+        rescale(b.offset, length, d)
+        if not place_trial(s, length, s.newton.work) or s.clock.stop:
+            break
+        if not evaluate_trial(s):
+            rate /= 4
+            continue
+        add_cut(s, &s.trial)
+        fall = s.here.f - s.trial.f
+        if fall > DYING * length * gain:
+            for i in range(b.count):
+                cut = cut_at(s, i)
+                cut.gap -= fall + dot(slope_of(cut), b.offset, d)
+                axpy(slope_of(cut) + d, -1, b.offset, d)
+            rate, null_steps = rate * (2 if fall > 0.5 * gain else 1), 0
+            move(s)
+            if s.step.clipped:
+                break
+        elif dot(slope_of(cut_at(s, b.count - 1)), b.offset, d) - error_of(cut_at(s, b.count - 1), d) < -0.5 * gain:
+            rate /= 4  # The cut would not change the next step.
+    return MOVED if first - s.here.f > resolution(s) else 0

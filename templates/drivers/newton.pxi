@@ -1,12 +1,16 @@
 # Newton or Gauss-Newton steps, until a minimum is certified.
 
+cdef enum: AT_WALL = 1, AT_LIMIT = 2  # Why a parameter is pinned
+
 cdef struct Newton:
     double decrement        # gᵀM⁻¹g
+    double limit            # What that was last held to
     double last_decrement   # Before the last move, if that was a whole Newton step; else 0
     double* last_step
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
-    double* to_zero
+    bint has_stalled        # Whether the steps ended because none led lower
+    double* work
 
 cdef struct Progress:
     int idle                # Steps in a row that lowered neither f nor the decrement
@@ -17,11 +21,12 @@ cdef struct Progress:
     int home                # The metric to return to
     bint resolved           # Whether the natural metric has had its say on a singular Hessian
     int remedies            # Those tried since f last fell
+    double released         # f when parameters were last let go from walls
 
 
 cdef Newton* new_newton(Arena* arena, Py_ssize_t d) except NULL:
     cdef Newton* newton = <Newton*>allocate(arena, sizeof(Newton))
-    newton.last_step, newton.to_zero = doubles(arena, d), doubles(arena, d)
+    newton.last_step, newton.work = doubles(arena, d), doubles(arena, d)
     return newton
 
 
@@ -59,7 +64,10 @@ cdef void assess_point(Solve* s) noexcept nogil:
     cdef bint again = True
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     load_system(m, &s.here, s.metric, s.bounds.held)
-    estimate_scales(s, weighted_norm(m.scale, s.here.coordinates, s.d))
+    extent = weighted_norm(m.scale, s.here.coordinates, s.d)
+    estimate_scales(s, extent)
+    if s.scales.first_extent < 0:
+        s.scales.first_extent = extent
     if uses_trust_region(s):
         update_weights(s)
     while again:
@@ -74,8 +82,8 @@ cdef void assess_point(Solve* s) noexcept nogil:
 cdef bint try_zeros(Solve* s) noexcept nogil:
     """Where f and some parameters tend to zero together, no relative test ever holds: go to the limit."""
     for j in range(s.d):
-        s.newton.to_zero[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.newton.to_zero) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
+        s.newton.work[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -0.02 else 0
+    if not (place_trial(s, 1, s.newton.work) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
         return False
     s.step.rate, s.step.decrease = 0, s.here.f - s.trial.f
     return s.step.decrease >= 0
@@ -93,19 +101,6 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
         return trust_region_step(s)
     s.step.rate = 1
     return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, 0.1 if s.system.guessed else 0.9)
-
-
-cdef bint follow_streaks(Solve* s) noexcept nogil:
-    """Count the steps that do not die away. True once a likelihood has faded to nothing along them."""
-    cdef bint running = False
-    for j in range(s.d):
-        if s.step.taken[j] * s.newton.last_step[j] > 0.7 * s.newton.last_step[j] * s.newton.last_step[j]:
-            s.certificate.streak[j] += s.certificate.streak[j] < 100
-        else:
-            s.certificate.streak[j] -= (s.certificate.streak[j] + 3) >> 2
-        running |= s.certificate.streak[j] >= LONG_STREAK
-        s.newton.last_step[j] = s.step.taken[j]
-    return running and s.problem.likelihood and s.here.magnitude < 1e-12
 
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
@@ -163,23 +158,51 @@ cdef void measure_noise(Solve* s) noexcept nogil:
     s.scales.hidden_noise = max(s.scales.hidden_noise, largest)
 
 
+cdef bint pin_at_walls(Solve* s) noexcept nogil:
+    """Hold each parameter that cannot go downhill without f ceasing to be finite. False if there is none."""
+    cdef bint found = False
+    set_zero(s.newton.work, s.d)
+    for j in range(s.d if s.d <= WIDEST_BUNDLE else 0):
+        reach = 4 * fabs(s.newton.last_step[j]) + HALF_THE_DIGITS * (size_of(s, j) or 1)
+        s.newton.work[j] = -copysign(reach, s.here.g[j])
+        if not s.bounds.held[j] and s.here.g[j] and place_trial(s, 1, s.newton.work) and not evaluate_trial(s):
+            s.bounds.pinned[j], s.bounds.any, found = AT_WALL, True, True
+        s.newton.work[j] = 0
+    return found
+
+
+cdef int release_walls(Solve* s, Progress* progress) noexcept nogil:
+    """Once the rest have ended. Gives 0 if nothing was pinned, and EDGE if f has not fallen since the last time."""
+    cdef int status = 0
+    for j in range(s.d if s.bounds.any else 0):
+        s.certificate.marks[j] = AT_EDGE if s.bounds.pinned[j] == AT_WALL else UNMARKED
+        if s.certificate.marks[j]:
+            s.bounds.pinned[j], status = False, MOVED if s.here.f < progress.released - unit_of_f(s) * NEGLIGIBLE else EDGE
+    if status:
+        progress.released, progress.remedies = s.here.f, 0
+        reset_region(s)
+    return status
+
+
 cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
-    """Try the next way out of a point from which no step led lower. Gives 0 while there is hope."""
-    progress.idle = 0
-    if pin_kinks(s):
-        return 0
+    """Try the next way out of a point from which no step led lower. Gives MOVED while there is hope."""
+    progress.idle, s.newton.last_decrement = 0, 0
+    if is_stationary_within(s, max(resolution(s), 100 * s.scales.floor) if progress.remedies < 2 else INFINITY):
+        s.scales.hidden_noise = max(s.scales.hidden_noise, s.newton.decrement - s.scales.noise)
+        return CONVERGED
     progress.remedies += 1
-    s.newton.last_decrement = 0
     reset_region(s)
     if progress.remedies == 1:
+        return MOVED if pin_at_walls(s) else slide(s) or MOVED
+    if progress.remedies == 2:
         s.newton.careful = True
         measure_noise(s)
-    elif progress.remedies == 2 and s.problem.predicts:
+    elif progress.remedies == 3 and s.problem.predicts:
         progress.polishing = 50
         use_metric(s, NATURAL if s.metric == HESSIAN else HESSIAN)
-    elif progress.remedies > 5 or s.metric != HESSIAN or check_curvature(s) != MOVED:
-        return STALLED
-    return 0
+    else:
+        return IMPRECISE if s.newton.decrement <= 100 * s.scales.noise else STALLED
+    return MOVED
 
 
 cdef void take_last_step(Solve* s) noexcept nogil:
@@ -202,41 +225,54 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
     return weighted_norm(s.system.scale, s.step.taken, s.d) <= 1e-4 * sqrt(s.scales.reference)
 
 
-cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0)
-    cdef double last_decrease, previous = INFINITY
+cdef int descend(Solve* s) noexcept nogil:
+    """Step until the point is stationary, which gives CONVERGED, or until that fails."""
+    cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0, INFINITY)
+    cdef double last_decrease, previous = INFINITY, checkpoint = s.here.f
     cdef bint stalled = False, idle
+    cdef int status
     while not s.clock.stop:
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
+        if checkpoint - s.here.f > 1e-6 * s.scales.reference + 100 * s.scales.noise:
+            checkpoint, progress.remedies = s.here.f, 0
         idle = s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous
         progress.idle, previous = progress.idle + 1 if idle else 0, s.newton.decrement
         stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else 5)
-        if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
-            status = MOVED if release_pins(s) else certify(s)
-            if status == CONVERGED:
-                take_last_step(s)
-            if status != MOVED:
-                return status
-            stalled, previous = False, INFINITY
+        s.newton.has_stalled = stalled and progress.remedies > 0
+        if is_stationary(s):
+            status = CONVERGED
         elif stalled:
-            if status := remedy_stall(s, &progress):
-                return status
-            stalled, previous = False, INFINITY
+            status = remedy_stall(s, &progress)
         elif s.iterations >= s.max_iter:
             return MAX_ITER
-        elif is_crawling(s, &progress) and pin_kinks(s):
-            progress.crawling = 0
+        elif is_crawling(s, &progress):
+            status = MOVED if pin_at_walls(s) else slide(s) or MOVED
         else:
             last_decrease = s.step.decrease
             stalled = not find_lower_point(s)
             if not stalled:
                 s.newton.last_decrement = s.newton.decrement if s.step.rate == 1 and not s.step.clipped else 0
-                if s.step.decrease > 1e-6 * s.scales.reference + 100 * s.scales.noise:
-                    progress.remedies = 0
+                copy(s.newton.last_step, s.step.taken, s.d)
                 move(s)
-                if follow_streaks(s) or s.here.f < -1e250:
+                if s.here.f < -1e250:
                     return DIVERGED
                 choose_metric(s, &progress, last_decrease)
+            continue
+        if status != MOVED and (status := release_walls(s, &progress) or status) != MOVED:
+            return status
+        stalled, previous, s.step.decrease = False, INFINITY, 0
     return s.clock.stop
+
+
+cdef int converge(Solve* s) noexcept nogil:
+    cdef int status = MOVED, rescues = 0
+    while status == MOVED:
+        status = descend(s)
+        rescues += status != CONVERGED
+        if status == CONVERGED or (status in (STALLED, IMPRECISE) and rescues <= 20):
+            status = certify(s, status)
+    if status == CONVERGED:
+        take_last_step(s)
+    return status

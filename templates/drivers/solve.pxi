@@ -2,6 +2,8 @@
 
 cdef enum: CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
 
+cdef double BEYOND_REASON = 1e30  # Growth that no change of units accounts for
+
 
 cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
     """Allocate all that a solve needs to follow a `runtime.compiled.plan.Plan`."""
@@ -24,38 +26,43 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
     s.step.direction, s.step.taken = doubles(arena, d), doubles(arena, d)
     s.method, s.newton = new_method(arena, plan.recipe, d), new_newton(arena, d)
     s.region, s.certificate = new_trust_region(arena, d), new_certificate(arena, d)
+    s.profile, s.bundle = new_profile(arena, s.space), <Bundle*>allocate(arena, sizeof(Bundle))
     return prepare_system(&s.system, e, plan)
 
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
-    """A solve that ended while parameters were growing without limit has diverged."""
-    cdef double limit = 1e100 if status == CONVERGED else 1e30
-    cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
-    if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
+    """A solve that failed once parameters had grown beyond all reason has diverged."""
+    cdef bint marked = False
+    if status in (CONVERGED, UNSTABLE) or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        far = limit * (fabs(s.start.coordinates[j]) or 1)
-        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > far:
+        if fabs(s.here.coordinates[j]) > BEYOND_REASON * (fabs(s.start.coordinates[j]) or 1):
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
 
-cdef bint begin(Solve* s, int name) noexcept nogil:
-    """Forget any earlier solve, and evaluate the start."""
+cdef void forget(Solve* s, double first_value) noexcept nogil:
+    """Any earlier solve."""
     s.iterations, s.system.solver = 0, s.system.direct
-    s.step.decrease = s.scales.hidden_noise = s.problem.pieces = s.region.damping = s.region.radius = 0
-    s.newton.decrement, s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = NAN, 0, False, False
-    copy_point(s.space, &s.here, &s.start)
+    s.step.decrease = s.scales.hidden_noise = s.region.damping = s.region.radius = 0
+    s.scales.first_value, s.scales.first_extent = first_value, -1
+    s.newton.decrement = s.newton.limit = NAN
+    s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = 0, False, False
     reset_bounds(&s.bounds, s.d)
     for j in range(s.d):
-        s.newton.last_step[j] = s.region.weight[j] = s.certificate.streak[j] = s.certificate.marks[j] = 0
+        s.newton.last_step[j] = s.region.weight[j] = s.certificate.marks[j] = 0
+
+
+cdef bint begin(Solve* s, int name) noexcept nogil:
+    """Evaluate the start."""
+    copy_point(s.space, &s.here, &s.start)
+    s.problem.pieces = 0
     for j in range(s.evaluator.terms):
         s.problem.pieces += s.evaluator.term[j].rows * s.evaluator.term[j].pieces
-    if not evaluate_point(s.evaluator, name, &s.here):
-        return False
-    s.scales.first_value = s.here.f
+    cdef bint is_finite = evaluate_point(s.evaluator, name, &s.here)
+    forget(s, s.here.f)
     estimate_scales(s, 0)
-    return True
+    return is_finite
 
 
 cdef int run_solve(Solve* s) noexcept nogil:

@@ -1,5 +1,9 @@
 # The state of a solve, and what every driver does with it. Each driver keeps its own in its file.
 
+cdef double RESOLUTION = 1e-12      # Of the reference: smaller changes of f mean nothing to a user.
+cdef double NOISE_MARGIN = 16       # Rounding errors are estimated only roughly.
+cdef double HALF_THE_DIGITS = 1.5e-8
+
 cdef struct Problem:
     int method_pass         # The pass that the method's `direction` reads
     int first_metric        # The metric with which `converge` begins
@@ -14,6 +18,7 @@ cdef struct Problem:
 
 cdef struct Scales:  # Of f and of its errors
     double first_value
+    double first_extent     # The length of x in the metric, at the first Newton step
     double reference        # The size of f against which the decrement is measured
     double floor            # The decrement that rounding alone would give
     double noise            # The rounding error of f
@@ -50,6 +55,8 @@ cdef struct Solve:
     Newton* newton
     TrustRegion* region
     Certificate* certificate
+    Profile* profile
+    Bundle* bundle
 
 
 cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -59,6 +66,16 @@ cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:
 cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
     """A length that is natural to parameter j, even if its estimate is zero."""
     return max(fabs(s.here.coordinates[j]), fabs(travel(s, j)))
+
+
+cdef inline double natural_length(Solve* s, Py_ssize_t j) noexcept nogil:
+    """How far parameter j alone must move to change f by the reference. 0 if the metric cannot say."""
+    return sqrt(s.scales.reference + s.scales.noise) / s.system.scale[j] if s.system.scale[j] else 0
+
+
+cdef inline double resolution(Solve* s) noexcept nogil:
+    """The least change of f that counts."""
+    return RESOLUTION * s.scales.reference + NOISE_MARGIN * s.scales.noise
 
 
 cdef inline bint measure_step(Solve* s) noexcept nogil:
@@ -126,7 +143,7 @@ cdef void estimate_scales(Solve* s, double extent) noexcept nogil:
     cdef double magnitude = 2 * s.here.magnitude, root = sqrt(magnitude)
     s.scales.reference = magnitude
     if s.problem.likelihood:
-        s.scales.reference = min(magnitude, s.problem.pieces)
+        s.scales.reference = max(min(magnitude, s.problem.pieces), 0.0 if s.problem.squares else 1.0)
     elif not s.problem.squares:  # A constant added to f must not loosen the test.
         s.scales.reference = min(magnitude, 2 * max(s.scales.first_value - s.here.f, 0))
     s.scales.floor = (DBL_EPSILON * (root + extent)) ** 2

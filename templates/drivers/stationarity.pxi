@@ -1,42 +1,72 @@
 # Whether the decrement is small enough for the certificate to be asked.
 
-cdef inline bint may_be_rounding(Solve* s) noexcept nogil:
-    """Rounding excuses no large decrement where f can fall without limit, as when a variance collapses."""
-    if s.problem.squares or not (s.problem.likelihood or s.here.f < 0):
-        return True
-    return s.newton.decrement <= 1e-4 * (1 if s.problem.likelihood else s.here.magnitude)
+cdef double NEGLIGIBLE = 1e-4       # Of the unit of f: a step of a hundredth of a standard error
+cdef double LONG_STEP = 1e-6        # Of a parameter's size. Shorter ones would take it nowhere.
+cdef double DYING = 0.1             # Steps to a regular minimum end by shrinking faster than this.
+cdef double CURVED_VALLEY = 1e-5    # Below this pivot, only its very floor shows whether a Hessian is singular.
+cdef double FORESIGHT = 100         # The most tolerances that the last step may be trusted to cover
+cdef double MANY_PIECES = 1e4       # With so many, a pass is worth saving whatever the parameters' sizes.
+
+
+cdef inline double unit_of_f(Solve* s) noexcept nogil:
+    """The decrement of a step of one standard error, or what stands for that."""
+    return 1 if s.problem.likelihood and not s.problem.squares else s.scales.reference / s.problem.pieces
+
+
+cdef double negligible(Solve* s) noexcept nogil:
+    """The most that rounding may excuse: far below a standard error, or else below the size of the model.
+
+    That size counts for a perfect fit, which has no standard error. It is the least of two measures, as a
+    start may be far off and a parameter may fly off.
+    """
+    cdef double fall = s.scales.first_value - s.here.f, start = weighted_norm(s.system.scale, s.start.coordinates, s.d)
+    if s.problem.likelihood and not s.problem.squares:
+        return NEGLIGIBLE
+    s.system.solver.multiply(&s.system, s.here.coordinates, s.newton.work)
+    size = min(fall, fabs(dot(s.newton.work, s.here.coordinates, s.d))) + min(start * start, s.scales.first_extent**2)
+    return max(NEGLIGIBLE * unit_of_f(s), DBL_EPSILON * size)
+
+
+cdef inline bint has_long_steps(Solve* s) noexcept nogil:
+    for j in range(s.d):
+        if fabs(s.step.direction[j]) > max(LONG_STEP * size_of(s, j), DYING * fabs(s.newton.last_step[j])):
+            return True
+    return False
+
+
+cdef inline bint converges_slowly(Solve* s) noexcept nogil:
+    """Newton's steps do so only where the Hessian tends to a singular one, as at an inflection."""
+    cdef double slow = DYING * DYING * s.newton.last_decrement
+    return s.metric == HESSIAN and s.newton.decrement > slow > s.scales.floor and not s.system.solver.is_iterative
 
 
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
+    """Sets the limit that the decrement is held to."""
     cdef double wanted = s.tol * s.tol * s.scales.reference, decrement = s.newton.decrement
+    s.newton.limit = wanted
     if s.system.truncated:
         return False
-    if decrement <= s.scales.floor and may_be_rounding(s):
-        return True
-    if s.metric == HESSIAN and s.system.least < 1e-5 and not s.system.solver.is_iterative:
-        return False  # Only on the very floor of a curved valley does the Hessian show whether it is level.
-    if decrement > DBL_EPSILON * s.scales.reference and s.tol > 1e-7 and has_long_steps(s):
+    if decrement <= s.scales.floor:
+        s.newton.limit = wanted if decrement <= wanted else min(s.scales.floor, negligible(s))
+        return decrement <= s.newton.limit
+    if s.metric == HESSIAN and s.system.least < CURVED_VALLEY and not s.system.solver.is_iterative:
+        return False
+    if s.tol > HALF_THE_DIGITS and decrement > DBL_EPSILON * s.scales.reference and has_long_steps(s):
         return False  # A loose tolerance must not hide a parameter that is running off.
     if decrement <= wanted:
         return True
     # The last step is still to be taken, and will shrink the distance as the one before did. That saves a
     # pass, where it is safe: on many rows, or if the step is tiny already.
-    if not (decrement <= 1e4 * wanted and decrement * decrement <= wanted * s.newton.last_decrement):
+    if not (decrement <= FORESIGHT**2 * wanted and decrement * decrement <= wanted * s.newton.last_decrement):
         return False
-    for j in range(s.d if s.problem.pieces < 1e4 else 0):
-        if fabs(s.step.direction[j]) > 200 * s.tol * fabs(s.here.coordinates[j]):
+    for j in range(s.d if s.problem.pieces < MANY_PIECES else 0):
+        if fabs(s.step.direction[j]) > 2 * FORESIGHT * s.tol * fabs(s.here.coordinates[j]):
             return False
+    s.newton.limit = FORESIGHT**2 * wanted
     return True
 
 
-cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
+cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
     """The test for a point from which no step leads lower."""
-    cdef double noise = min(s.scales.noise, 2e-5 * s.here.magnitude)
-    if s.system.truncated or not may_be_rounding(s):
-        return False
-    if s.newton.decrement <= max(1e-12 * s.scales.reference, 100 * s.scales.floor, noise):
-        return True
-    for j in range(s.d):
-        if not fabs(s.step.direction[j]) <= 1e-10 * fabs(s.here.coordinates[j]):
-            return False
-    return True
+    s.newton.limit = min(rounding, negligible(s))
+    return s.newton.decrement <= s.newton.limit and not s.system.truncated
