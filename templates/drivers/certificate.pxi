@@ -22,11 +22,13 @@ cdef double UNDERFLOWS = 1e-140     # The square of a residual this small leaves
 cdef struct Certificate:
     char* marks     # What it found about each parameter
     char* settled   # Whether that is held, or has been followed
+    char* is_sound
 
 
 cdef Certificate* new_certificate(Arena* arena, Py_ssize_t d) except NULL:
     cdef Certificate* c = <Certificate*>allocate(arena, sizeof(Certificate))
     c.marks, c.settled = <char*>allocate(arena, d), <char*>allocate(arena, d)
+    c.is_sound = <char*>allocate(arena, d)
     return c
 
 
@@ -49,7 +51,7 @@ cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
 cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
     """Judge the profile's direction by f on both sides, as parameter j moves and the rest adapt."""
     cdef Walk inward, outward
-    cdef double sign = copysign(1, s.here.coordinates[j]), size = size_of(s, j) or 1
+    cdef double sign = copysign(1, s.here.coordinates[j]), size = span_of(s, j)
     cdef double farthest = max(size, natural_length(s, j))
     last, marks = &s.profile.last, s.certificate.marks
     s.certificate.settled[j] = True
@@ -72,7 +74,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
         marks[j] = WITHOUT_EFFECT
     elif is_weak and reach > PLATEAU * size:
         marks[j] = UNDETERMINED
-    elif reach > PLATEAU * size:
+    elif reach > PLATEAU * farthest:
         mark_along(s, s.profile.direction, UNDETERMINED)
     return 0
 
@@ -116,20 +118,35 @@ cdef void excuse_silent(Solve* s) noexcept nogil:
 
 
 cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
-    """f is quadratic in an amplitude, so one that has any effect is sound."""
-    cdef bint is_sound = s.problem.squares and s.problem.amplitude[j] and s.system.scale[j]
-    return effect(s, j) <= faint(s) and not (s.certificate.settled[j] or is_sound)
+    return effect(s, j) <= faint(s) and not (s.certificate.settled[j] or s.certificate.is_sound[j])
+
+
+cdef void excuse_zeros(Solve* s) noexcept nogil:
+    """An estimate of zero has no size, and so seems weak. It is sound if its slope grows as the metric says."""
+    cdef double distance = sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
+    v, m = s.profile.direction, &s.system
+    for j in range(s.d):
+        v[j] = distance * pseudorandom(j) * m.inverse_scale[j] if is_weak(s, j) else 0
+    if place_trial(s, 1, v) and evaluate_trial(s):
+        m.solver.multiply(m, s.step.taken, v)
+        for j in range(s.d):
+            if fabs(s.trial.g[j] - s.here.g[j] - v[j]) < 0.5 * fabs(s.step.taken[j]) * m.scale[j] ** 2:
+                s.certificate.is_sound[j] = True
 
 
 cdef int check_weak(Solve* s) noexcept nogil:
     """Follow the parameters that f hardly depends on, the weakest first."""
     cdef Py_ssize_t j, weakest, followed = 0
-    cdef bint is_dead = False
+    cdef bint is_dead = False, has_silent = False, has_weak = False
     marks = s.certificate.marks
     for j in range(s.d):
-        if s.system.scale[j] == 0 and not s.bounds.fixed[j]:
-            excuse_silent(s)
-            break
+        has_silent |= s.system.scale[j] == 0 and not s.bounds.fixed[j]
+        has_weak |= is_weak(s, j)
+    if has_silent:
+        excuse_silent(s)
+    if not has_weak:
+        return 0
+    excuse_zeros(s)
     while not s.clock.stop:
         weakest = -1
         for j in range(s.d):  # They may run off together, or have an effect only together.
@@ -258,9 +275,11 @@ cdef bint has_underflowed(Solve* s) noexcept nogil:
 cdef int certify(Solve* s, int status) noexcept nogil:
     """That status, with which the steps ended, unless a closer look gives another or MOVED."""
     for j in range(s.d):
-        s.certificate.marks[j], s.certificate.settled[j] = UNMARKED, s.bounds.held[j]
+        s.certificate.marks[j], s.certificate.settled[j], s.certificate.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
     if has_underflowed(s):
         return TOO_SMALL
+    if s.bundle.is_vertex:
+        return status
     return (
         check_step(s, s.newton.has_stalled) or check_weak(s) or check_curvature(s, s.metric)
         or (check_curvature(s, HESSIAN) if may_be_saddle(s) else 0) or status

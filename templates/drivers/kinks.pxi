@@ -7,11 +7,13 @@ cdef enum:
     WIDEST_BUNDLE = 200     # Parameters. A step costs the cube of the number of kinks that meet.
     NULL_STEPS = 30         # In a row, for each parameter and one more
 
+cdef double JUMP_SHARE = 0.01   # Of the change of slope: a kink keeps more than this through all the halvings.
 cdef double LOCALITY = 1e-3     # A cut from afar is lowered by this share of its climb, since f need not be convex.
 cdef double STIFFNESS = 1e-2    # Of f: the curvature lent over a parameter's size, as |r| has none
 
 cdef struct Bundle:  # Cuts are planes below f, each from the gradient at a point nearby.
     Py_ssize_t count
+    bint is_vertex      # Whether the solve ended where f rises linearly in every direction
     double* cuts        # Records of a `Cut` and two vectors, in coordinates in which the metric is the identity
     double* gram
     double* mean        # Of the gradients
@@ -57,28 +59,32 @@ cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
             last.next_share -= b.gram[i * (n + 1) + n]
         for i in range(n + 1):
             cut = cut_at(s, i)
-            if not cut.share + length * (cut.next_share - cut.share) >= 0:
-                leaving, length = i, cut.share / (cut.share - cut.next_share)
-        for i in range(n + 1):
+            if not cut.next_share >= 0 and not cut.share > length * (cut.share - cut.next_share):
+                leaving, length = i, cut.share / (cut.share - cut.next_share) if cut.next_share < 0 else 0
+        for i in range(n + 1 if length else 0):
             cut = cut_at(s, i)
-            cut.share = max(cut.share + length * (cut.next_share - cut.share), 0)
+            cut.share = max(cut.share + length * (cut.next_share - cut.share), 0) if leaving >= 0 else cut.next_share
         if leaving >= 0:
-            b.count -= 1
-            memmove(cut_at(s, leaving), last, (3 + 2 * d) * sizeof(double))
+            drop_cut(s, leaving)
+
+
+cdef void drop_cut(Solve* s, Py_ssize_t i) noexcept nogil:
+    s.bundle.count -= 1
+    memmove(cut_at(s, i), cut_at(s, s.bundle.count), (3 + 2 * s.d) * sizeof(double))
 
 
 cdef void add_cut(Solve* s, Point* point) noexcept nogil:
     cut = cut_at(s, s.bundle.count)
     whiten(&s.system, point.g, slope_of(cut))
     copy(slope_of(cut) + s.d, s.bundle.offset, s.d)
-    cut.share, cut.gap = s.bundle.count == 0, s.here.f - point.f + dot(slope_of(cut), s.bundle.offset, s.d)
+    cut.share, cut.gap = s.bundle.count == 0, max(s.here.f - point.f + dot(slope_of(cut), s.bundle.offset, s.d), 0)
     s.bundle.count += 1
 
 
 cdef bint start_bundle(Solve* s) noexcept nogil:
     """With the metric made positive definite."""
     m, b, d, weight = &s.system, s.bundle, s.d, s.newton.work
-    if b.cuts == NULL and d <= WIDEST_BUNDLE and not m.solver.is_iterative:
+    if b.cuts == NULL:
         b.cuts = <double*>try_allocate(&(<Owner>s.clock.owner).arena, (d + 3) * (3 * d + 8) * sizeof(double))
         b.gram = b.cuts + (d + 3) * (2 * d + 3)
         b.mean, b.offset = b.gram + (d + 3) * (d + 3), b.gram + (d + 3) * (d + 4)
@@ -95,15 +101,57 @@ cdef bint start_bundle(Solve* s) noexcept nogil:
     b.count = 0
     set_zero(b.offset, d)
     add_cut(s, &s.here)
+    add_cut(s, &s.trial)
     return True
+
+
+cdef double slope_at(Solve* s, double length) noexcept nogil:
+    place_trial(s, length, s.step.direction)
+    return trial_slope(s) if evaluate_trial(s) else NAN
+
+
+cdef bint find_kink(Solve* s) noexcept nogil:
+    """Where the slope along the step jumps upward, just ahead. Go to its lower side; `trial` is the other."""
+    cdef double near = 0, far, before = dot(s.here.g, s.step.direction, s.d), after, jump
+    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d)
+    far = 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d) + HALF_THE_DIGITS * sqrt(s.here.magnitude)
+    far = min(far / length, 1)
+    after = slope_at(s, far)
+    jump, first = after - before, far
+    while jump > -DYING * before and after - before > JUMP_SHARE * jump:  # A smooth change shrinks with the interval.
+        if (far - near) * fabs(before) <= DYING * s.scales.noise and far - near < first * JUMP_SHARE**2:
+            place_trial(s, near, s.step.direction)
+            s.trial, s.spare = s.spare, s.trial
+            if not (evaluate_point(s.evaluator, s.here.name, &s.spare) and isfinite(slope_at(s, far))):
+                break
+            s.here, s.spare = s.spare, s.here
+            if s.trial.f < s.here.f:
+                s.here, s.trial = s.trial, s.here
+            return True
+        middle = 0.5 * (near + far)
+        if not near < middle < far:
+            break
+        slope = slope_at(s, middle)
+        if slope - before > min(after - slope, -before):
+            far, after = middle, slope
+        else:
+            near, before = middle, slope
+    return False
+
+
+cdef Py_ssize_t count_free(Solve* s) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    for j in range(s.d):
+        count += not s.bounds.held[j]
+    return count
 
 
 cdef int slide(Solve* s) noexcept nogil:
     """CONVERGED if zero is a subgradient here, MOVED after real progress, and otherwise 0."""
-    cdef double rate = 1, first = s.here.f, error, slope, gain, limit = min(resolution(s), negligible(s))
+    cdef double rate = 1, first = s.here.f, error, slope, gain, last_gain = INFINITY, limit = min(resolution(s), negligible(s))
     cdef Py_ssize_t i, null_steps = 0, d = s.d
     b = s.bundle
-    if not start_bundle(s):
+    if not (s.d <= WIDEST_BUNDLE and not s.system.solver.is_iterative and find_kink(s) and start_bundle(s)):
         return 0
     while null_steps < NULL_STEPS * (d + 1) and b.count <= d + 2 and s.iterations < s.max_iter:
         weigh_cuts(s, rate)
@@ -114,15 +162,16 @@ cdef int slide(Solve* s) noexcept nogil:
             error += cut_at(s, i).share * error_of(cut_at(s, i), d)
         slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
         gain = rate * slope + error
-        if gain <= min(NOISE_MARGIN * s.scales.noise, limit) and rate >= 1:
-            if first - s.here.f > unit_of_f(s):  # The metric and the active bounds are out of date.
+        if slope + error <= limit:
+            if b.count == 1 or first - s.here.f > unit_of_f(s):  # It has left the kinks, or the metric behind.
                 break
-            s.newton.decrement, s.newton.limit = gain, limit
+            s.newton.decrement, s.newton.limit, b.is_vertex = slope + error, limit, b.count > count_free(s)
             set_zero(s.step.direction, d)
             return CONVERGED
-        if gain <= NOISE_MARGIN * s.scales.noise and rate < 1:
-            rate *= 16
+        if gain <= DYING * limit or not gain < last_gain:  # The step is too short to tell, or too long for the cuts.
+            rate, last_gain, null_steps = rate * (16 if gain <= DYING * limit else 0.1), INFINITY, null_steps + d
             continue
+        last_gain = gain
         set_multiple(b.offset, -rate, b.mean, d)
         unwhiten(&s.system, b.offset, s.newton.work)
         length = min(first_bound(s, s.newton.work), 1)
@@ -130,19 +179,18 @@ cdef int slide(Solve* s) noexcept nogil:
         if not place_trial(s, length, s.newton.work) or s.clock.stop:
             break
         if not evaluate_trial(s):
-            rate /= 4
             continue
         add_cut(s, &s.trial)
         fall = s.here.f - s.trial.f
         if fall > DYING * length * gain:
-            for i in range(b.count):
+            for i in reversed(range(b.count)):
                 cut = cut_at(s, i)
                 cut.gap -= fall + dot(slope_of(cut), b.offset, d)
                 axpy(slope_of(cut) + d, -1, b.offset, d)
-            rate, null_steps = rate * (2 if fall > 0.5 * gain else 1), 0
+                if cut.gap < -resolution(s) and b.count > 1:  # f is not convex, and this cut would bar the way.
+                    drop_cut(s, i)
+            rate, last_gain, null_steps = rate * (2 if fall > 0.5 * gain else 1), INFINITY, 0
             move(s)
             if s.step.clipped:
                 break
-        elif dot(slope_of(cut_at(s, b.count - 1)), b.offset, d) - error_of(cut_at(s, b.count - 1), d) < -0.5 * gain:
-            rate /= 4  # The cut would not change the next step.
     return MOVED if first - s.here.f > resolution(s) else 0

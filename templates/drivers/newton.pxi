@@ -2,6 +2,10 @@
 
 cdef enum: AT_WALL = 1, AT_LIMIT = 2  # Why a parameter is pinned
 
+cdef double[2] FAINT_DERIVATIVE = [1e-10, 1e-6]
+cdef double JITTER = 64 * DBL_EPSILON
+cdef double SHAKEN = 1e-3
+
 cdef struct Newton:
     double decrement        # gᵀM⁻¹g
     double limit            # What that was last held to
@@ -10,6 +14,7 @@ cdef struct Newton:
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
     bint has_stalled        # Whether the steps ended because none led lower
+    char* is_noise          # Whether each parameter is held because its derivative is only rounding error
     double* work
 
 cdef struct Progress:
@@ -27,6 +32,7 @@ cdef struct Progress:
 cdef Newton* new_newton(Arena* arena, Py_ssize_t d) except NULL:
     cdef Newton* newton = <Newton*>allocate(arena, sizeof(Newton))
     newton.last_step, newton.work = doubles(arena, d), doubles(arena, d)
+    newton.is_noise = <char*>allocate(arena, d)
     return newton
 
 
@@ -58,6 +64,32 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
         s.newton.decrement = solve_directly(m, s.step.direction)
 
 
+cdef void hold_noise(Solve* s, double extent) noexcept nogil:
+    """A derivative that is only rounding error changes altogether when x does in its last digits."""
+    cdef double root = sqrt(2 * s.here.magnitude), faintest = (root + extent) * FAINT_DERIVATIVE[<int>(s.metric == HESSIAN)]
+    cdef bint is_doubted = False
+    m, is_noise = &s.system, s.newton.is_noise
+    for j in range(s.d):
+        is_noise[j] = m.scale[j] * (size_of(s, j) or 1) < faintest and may_move(m, j)
+        is_doubted |= is_noise[j]
+    if not is_doubted:
+        return
+    for j in range(s.d):
+        s.newton.work[j] = JITTER * pseudorandom(j) * s.here.coordinates[j]
+    plus(s.space, &s.spare, &s.here, 1, s.newton.work, &s.bounds)
+    is_doubted = s.here.name == s.metric and evaluate_point(s.evaluator, s.metric, &s.spare)
+    for j in range(s.d):
+        diagonal = diagonal_entry(m, &s.here, j) if is_noise[j] and is_doubted else NAN
+        is_noise[j] = isfinite(diagonal) and (
+            fabs(diagonal_entry(m, &s.spare, j) - diagonal) + (s.spare.g[j] - s.here.g[j]) ** 2 / root**2
+            > SHAKEN * m.scale[j] ** 2
+        )
+        if is_noise[j]:
+            s.bounds.held[j] = s.bounds.any = True
+            m.scale[j] = 0
+            leave_out(m, j)
+
+
 cdef void assess_point(Solve* s) noexcept nogil:
     """Find the undamped step within the active set, and its decrement."""
     cdef System* m = &s.system
@@ -68,6 +100,7 @@ cdef void assess_point(Solve* s) noexcept nogil:
     estimate_scales(s, extent)
     if s.scales.first_extent < 0:
         s.scales.first_extent = extent
+    hold_noise(s, extent)
     if uses_trust_region(s):
         update_weights(s)
     while again:
@@ -100,6 +133,8 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
     if uses_trust_region(s) and not (s.system.guessed and s.system.least > -1e-13):
         return trust_region_step(s)
     s.step.rate = 1
+    for j in range(s.d):
+        s.step.rate = min(s.step.rate, stride_limit(s, j) / fabs(s.step.direction[j]))
     return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, 0.1 if s.system.guessed else 0.9)
 
 
@@ -232,6 +267,9 @@ cdef int descend(Solve* s) noexcept nogil:
     cdef bint stalled = False, idle
     cdef int status
     while not s.clock.stop:
+        s.bundle.is_vertex = False
+        if s.here.f < -1e250:
+            return DIVERGED
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
@@ -256,8 +294,6 @@ cdef int descend(Solve* s) noexcept nogil:
                 s.newton.last_decrement = s.newton.decrement if s.step.rate == 1 and not s.step.clipped else 0
                 copy(s.newton.last_step, s.step.taken, s.d)
                 move(s)
-                if s.here.f < -1e250:
-                    return DIVERGED
                 choose_metric(s, &progress, last_decrease)
             continue
         if status != MOVED and (status := release_walls(s, &progress) or status) != MOVED:

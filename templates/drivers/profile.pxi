@@ -85,7 +85,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept no
     cdef double unit = fabs(x) or min(size_of(s, j) or 1, natural_length(s, j) or INFINITY), lowest = 0
     cdef double stride = LONGEST_STRIDE, gone = FIRST_LEG * min(natural_length(s, j) / unit or 1, 1) / stride
     cdef double smallest = min(0.1 * fabs(x), fabs(s.start.coordinates[j]) or 1)
-    cdef bint shrinking = sign * x < 0, abrupt
+    cdef double fall = s.scales.first_value - s.here.f
+    cdef bint shrinking = sign * x < 0, has_faded = s.here.magnitude < RESOLUTION * fall, abrupt
     gone = max(gone, DBL_EPSILON)
     copy_point(s.space, &p.last, &s.here)
     set_multiple(p.leg, sign * gone * unit / p.direction[j], p.direction, s.d)
@@ -98,7 +99,7 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept no
         if s.clock.stop or (lowest and not rise < lowest):
             break
         if rise > 0:
-            abrupt = rise > ABRUPT * resolution(s)
+            abrupt = rise > ABRUPT * max(resolution(s), RESOLUTION * fall if has_faded else 0)
             if not (abrupt and found.reach and stride > SHORTEST_STRIDE**2):
                 return Walk(RISE if rise < INFINITY else WALL, found.reach, shrinking and not abrupt)
             stride = sqrt(stride)

@@ -68,9 +68,14 @@ cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
     return max(fabs(s.here.coordinates[j]), fabs(travel(s, j)))
 
 
+cdef inline double span_of(Solve* s, Py_ssize_t j) noexcept nogil:
+    """As `size_of`. A parameter that started at zero may have shown no size, and 1 then stands in."""
+    return size_of(s, j) if s.start.coordinates[j] else max(size_of(s, j), ZERO_SIZE)
+
+
 cdef inline double natural_length(Solve* s, Py_ssize_t j) noexcept nogil:
     """How far parameter j alone must move to change f by the reference. 0 if the metric cannot say."""
-    return sqrt(s.scales.reference + s.scales.noise) / s.system.scale[j] if s.system.scale[j] else 0
+    return sqrt(s.scales.reference + s.scales.noise / HALF_THE_DIGITS) / s.system.scale[j] if s.system.scale[j] else 0
 
 
 cdef inline double resolution(Solve* s) noexcept nogil:

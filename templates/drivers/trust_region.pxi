@@ -2,6 +2,14 @@
 
 cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
+cdef double STRIDE = 2
+cdef double HSTRIDE = 1
+cdef double ZERO_SIZE = 1
+cdef double DECAY = 1
+cdef double HDECAY = 1
+cdef double FIRST_RADIUS = 1
+cdef double HFIRST_RADIUS = 0.3
+
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
     double radius   # 0 until it is found afresh
@@ -28,15 +36,33 @@ cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     for j in range(s.d):
-        s.region.weight[j] = 1 if s.method.unscaled else max(s.region.weight[j], s.system.scale[j])
+        s.region.weight[j] = 1 if s.method.unscaled else max((HDECAY if s.metric == HESSIAN else DECAY) * s.region.weight[j], s.system.scale[j])
     if s.region.radius == 0:
         for j in range(s.d):
             s.region.step[j] = s.here.coordinates[j] if may_move(&s.system, j) else 0
         s.region.radius = weighted_norm(s.region.weight, s.region.step, s.d) or sqrt(2 * s.here.magnitude) or 1
         if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
-            s.region.radius *= 0.3
+            s.region.radius *= HFIRST_RADIUS
+        else:
+            s.region.radius *= FIRST_RADIUS
         if s.problem.linear:
             s.region.radius = INFINITY
+
+
+cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
+    if s.problem.amplitude[j]:
+        return INFINITY
+    return (HSTRIDE if s.metric == HESSIAN else STRIDE) * span_of(s, j)
+
+
+cdef bint restrain(Solve* s, const double* step, double length) noexcept nogil:
+    """Give more weight to each parameter that the step would throw far. False if there is none."""
+    cdef bint found = False
+    for j in range(s.d):
+        if fabs(step[j]) > 1.2 * stride_limit(s, j):
+            s.region.radius, found = min(s.region.radius, length), True
+            s.region.weight[j] = max(s.region.weight[j], s.region.radius / stride_limit(s, j))
+    return found
 
 
 cdef void damp(Solve* s, double* step) noexcept nogil:
@@ -158,6 +184,7 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
     cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
+    cdef int restrained = 0
     if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
         return True
     for attempt in range(200):
@@ -174,8 +201,11 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
             predicted, length = propose(s, s.region.step), s.region.radius
         if s.clock.stop:
             break
+        if not s.method.unscaled and restrain(s, s.step.taken, length):
+            whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
+            continue
         if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # Too short for f to tell
-            if rejected:
+            if rejected or restrained > 30:
                 break
             s.region.radius *= 10
             continue

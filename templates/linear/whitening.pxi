@@ -25,11 +25,12 @@ cdef void unwhiten(System* m, const double* y, double* step) noexcept nogil:
 
 cdef void solve_semidefinite(double* a, Py_ssize_t n) noexcept nogil:
     """Turn the last column of the n rows [A b] into A⁻¹b. It is very long along a direction that A lacks."""
+    cdef double least = DBL_MIN
     for i in range(n):
-        a[i * (n + 2)] = a[i * (n + 2)] * (1 + ELIMINATION_CUTOFF) + DBL_MIN
+        least = max(least, DBL_EPSILON * a[i * (n + 2)])
     for i in range(n):
         row = a + i * (n + 1)
-        rescale(row + i, 1 / (fabs(row[i]) or 1), n + 1 - i)
+        rescale(row + i, 1 / max(row[i], least), n + 1 - i)
         for k in range(n):
             if k != i:
                 axpy(a + k * (n + 1) + i + 1, -a[k * (n + 1) + i], row + i + 1, n - i)
