@@ -1,108 +1,11 @@
-# No gradient vanishes on a kink. The point is stationary if some weighted mean of the gradients around it does,
-# and otherwise that mean leads along the kinks. This is the proximal bundle method, keeping only the active cuts.
+# Steps that are blocked by a kink, or by a wall beyond which f is not finite. If that belongs to one parameter,
+# as when a breakpoint meets a data point, the parameter is pinned while the others converge.
 
-from libc.string cimport memmove
+cdef enum: AT_KINK = 1, AT_WALL = 2, AT_LIMIT = 3  # Why a parameter is pinned
 
-cdef enum:
-    WIDEST_BUNDLE = 200     # Parameters. A step costs the cube of the number of kinks that meet.
-    NULL_STEPS = 30         # In a row, for each parameter and one more
+cdef enum: MOST_UNBLOCKED = 200  # Parameters. Each costs a pass, and a step of the bundle costs their cube.
 
-cdef double JUMP_SHARE = 0.01   # Of the change of slope: a kink keeps more than this through all the halvings.
-cdef double LOCALITY = 1e-3     # A cut from afar is lowered by this share of its climb, since f need not be convex.
-cdef double STIFFNESS = 1e-2    # Of f: the curvature lent over a parameter's size, as |r| has none
-
-cdef struct Bundle:  # Cuts are planes below f, each from the gradient at a point nearby.
-    Py_ssize_t count
-    bint is_vertex      # Whether the solve ended where f rises linearly in every direction
-    double* cuts        # Records of a `Cut` and two vectors, in coordinates in which the metric is the identity
-    double* gram
-    double* mean        # Of the gradients
-    double* offset      # Of the trial from here
-
-cdef struct Cut:
-    double share, next_share
-    double gap          # How far it passes below f here
-
-
-cdef inline Cut* cut_at(Solve* s, Py_ssize_t i) noexcept nogil:
-    return <Cut*>(s.bundle.cuts + i * (3 + 2 * s.d))
-
-
-cdef inline double* slope_of(Cut* cut) noexcept nogil:
-    """Its gradient, which is followed by the offset of its point."""
-    return <double*>(cut + 1)
-
-
-cdef double error_of(Cut* cut, Py_ssize_t d) noexcept nogil:
-    offset = slope_of(cut) + d
-    return max(cut.gap, LOCALITY * max(fabs(dot(slope_of(cut), offset, d)), dot(offset, offset, d)))
-
-
-cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
-    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping those that reach zero, as Wolfe does."""
-    b, d = s.bundle, s.d
-    cdef Py_ssize_t i, k, n, leaving = 0
-    while leaving >= 0:
-        n, leaving, length = b.count - 1, -1, 1.0
-        last = cut_at(s, n)
-        for i in range(n):  # Normal equations in the differences from the last cut
-            copy(b.mean, slope_of(cut_at(s, i)), d)
-            axpy(b.mean, -1, slope_of(last), d)
-            along = dot(b.mean, slope_of(last), d)
-            for k in range(n):
-                b.gram[i * (n + 1) + k] = dot(b.mean, slope_of(cut_at(s, k)), d) - along
-            b.gram[i * (n + 1) + n] = (error_of(last, d) - error_of(cut_at(s, i), d)) / rate - along
-        solve_semidefinite(b.gram, n)
-        last.next_share = 1
-        for i in range(n):
-            cut_at(s, i).next_share = b.gram[i * (n + 1) + n]
-            last.next_share -= b.gram[i * (n + 1) + n]
-        for i in range(n + 1):
-            cut = cut_at(s, i)
-            if not cut.next_share >= 0 and not cut.share > length * (cut.share - cut.next_share):
-                leaving, length = i, cut.share / (cut.share - cut.next_share) if cut.next_share < 0 else 0
-        for i in range(n + 1 if length else 0):
-            cut = cut_at(s, i)
-            cut.share = max(cut.share + length * (cut.next_share - cut.share), 0) if leaving >= 0 else cut.next_share
-        if leaving >= 0:
-            drop_cut(s, leaving)
-
-
-cdef void drop_cut(Solve* s, Py_ssize_t i) noexcept nogil:
-    s.bundle.count -= 1
-    memmove(cut_at(s, i), cut_at(s, s.bundle.count), (3 + 2 * s.d) * sizeof(double))
-
-
-cdef void add_cut(Solve* s, Point* point) noexcept nogil:
-    cut = cut_at(s, s.bundle.count)
-    whiten(&s.system, point.g, slope_of(cut))
-    copy(slope_of(cut) + s.d, s.bundle.offset, s.d)
-    cut.share, cut.gap = s.bundle.count == 0, max(s.here.f - point.f + dot(slope_of(cut), s.bundle.offset, s.d), 0)
-    s.bundle.count += 1
-
-
-cdef bint start_bundle(Solve* s) noexcept nogil:
-    """With the metric made positive definite."""
-    m, b, d, weight = &s.system, s.bundle, s.d, s.newton.work
-    if b.cuts == NULL:
-        b.cuts = <double*>try_allocate(&(<Owner>s.clock.owner).arena, (d + 3) * (3 * d + 8) * sizeof(double))
-        b.gram = b.cuts + (d + 3) * (2 * d + 3)
-        b.mean, b.offset = b.gram + (d + 3) * (d + 3), b.gram + (d + 3) * (d + 4)
-    if b.cuts == NULL:
-        return False
-    load_system(m, &s.here, s.metric, s.bounds.held)
-    for j in range(d):
-        size, slope = size_of(s, j), fabs(s.here.g[j])
-        size = size if slope * size > LONG_STEP * s.here.magnitude else max(size, 1)
-        weight[j] = sqrt(STIFFNESS * max(slope * size, s.here.magnitude)) / size
-        m.scale[j] = max(m.scale[j], weight[j])
-    leave_out_held(m)
-    factor_definite(m, weight)
-    b.count = 0
-    set_zero(b.offset, d)
-    add_cut(s, &s.here)
-    add_cut(s, &s.trial)
-    return True
+cdef double JUMP_SHARE = 0.01  # A kink keeps more than this of a change of slope, however closely it is bracketed.
 
 
 cdef double slope_at(Solve* s, double length) noexcept nogil:
@@ -110,12 +13,10 @@ cdef double slope_at(Solve* s, double length) noexcept nogil:
     return trial_slope(s) if evaluate_trial(s) else NAN
 
 
-cdef bint find_kink(Solve* s) noexcept nogil:
+cdef bint find_kink(Solve* s, double within) noexcept nogil:
     """Where the slope along the step jumps upward, just ahead. Go to its lower side; `trial` is the other."""
-    cdef double near = 0, far, before = dot(s.here.g, s.step.direction, s.d), after, jump
-    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d)
-    far = 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d) + HALF_THE_DIGITS * sqrt(s.here.magnitude)
-    far = min(far / length, 1)
+    cdef double near = 0, far = min(within, 1)
+    cdef double before = dot(s.here.g, s.step.direction, s.d)
     after = slope_at(s, far)
     jump, first = after - before, far
     while jump > -DYING * before and after - before > JUMP_SHARE * jump:  # A smooth change shrinks with the interval.
@@ -139,58 +40,56 @@ cdef bint find_kink(Solve* s) noexcept nogil:
     return False
 
 
-cdef Py_ssize_t count_free(Solve* s) noexcept nogil:
-    cdef Py_ssize_t count = 0
+cdef bint pin_at_kink(Solve* s) noexcept nogil:
+    """If only one parameter's slope jumps between `here` and `trial`, and changes sign."""
+    cdef Py_ssize_t j, chosen = 0
+    jump = s.newton.work
     for j in range(s.d):
-        count += not s.bounds.held[j]
-    return count
+        jump[j] = fabs(s.trial.g[j] - s.here.g[j]) * s.system.inverse_scale[j]
+        if s.bounds.pinned[j] == AT_KINK:  # Where several meet, the bundle is quicker.
+            return False
+        chosen = j if jump[j] > jump[chosen] else chosen
+    if s.trial.g[chosen] * s.here.g[chosen] >= 0 or dot(jump, jump, s.d) > (1 + JUMP_SHARE**2) * jump[chosen] ** 2:
+        return False
+    s.bounds.pinned[chosen], s.bounds.any = AT_KINK, True
+    return True
 
 
-cdef int slide(Solve* s) noexcept nogil:
-    """CONVERGED if zero is a subgradient here, MOVED after real progress, and otherwise 0."""
-    cdef double rate = 1, first = s.here.f, error, slope, gain, last_gain = INFINITY, limit = min(resolution(s), negligible(s))
-    cdef Py_ssize_t i, null_steps = 0, d = s.d
-    b = s.bundle
-    if not (s.d <= WIDEST_BUNDLE and not s.system.solver.is_iterative and find_kink(s) and start_bundle(s)):
-        return 0
-    while null_steps < NULL_STEPS * (d + 1) and b.count <= d + 2 and s.iterations < s.max_iter:
-        weigh_cuts(s, rate)
-        set_zero(b.mean, d)
-        error = 0
-        for i in range(b.count):
-            axpy(b.mean, cut_at(s, i).share, slope_of(cut_at(s, i)), d)
-            error += cut_at(s, i).share * error_of(cut_at(s, i), d)
-        slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
-        gain = rate * slope + error
-        if slope + error <= limit:
-            if b.count == 1 or first - s.here.f > unit_of_f(s):  # It has left the kinks, or the metric behind.
-                break
-            s.newton.decrement, s.newton.limit, b.is_vertex = slope + error, limit, b.count > count_free(s)
-            set_zero(s.step.direction, d)
+cdef bint pin_at_walls(Solve* s) noexcept nogil:
+    """Each parameter that cannot go downhill by itself. False if there is none."""
+    cdef bint found = False
+    set_zero(s.newton.work, s.d)
+    for j in range(s.d):
+        s.newton.work[j] = -copysign(4 * fabs(s.newton.last_step[j]) + HALF_THE_DIGITS * span_of(s, j), s.here.g[j])
+        if not s.bounds.held[j] and s.here.g[j] and place_trial(s, 1, s.newton.work) and not evaluate_trial(s):
+            s.bounds.pinned[j], s.bounds.any, found = AT_WALL, True, True
+        s.newton.work[j] = 0
+    return found
+
+
+cdef int unblock(Solve* s, double released) noexcept nogil:
+    """Gives CONVERGED at a minimum on kinks, and otherwise MOVED. `released` is f when pins were last let go."""
+    cdef double close = HALF_THE_DIGITS * sqrt(s.here.magnitude)
+    cdef double crawled = 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d)
+    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d)
+    if s.d > MOST_UNBLOCKED or s.system.solver.is_iterative:
+        return MOVED
+    if not isfinite(slope_at(s, min((close + crawled) / length, 1))) and pin_at_walls(s):
+        reset_region(s)
+    elif find_kink(s, close / length) or (crawled > close and find_kink(s, crawled / length)):
+        if s.here.f < released - resolution(s) and pin_at_kink(s):
+            reset_region(s)
+        elif slide(s):
             return CONVERGED
-        if gain <= DYING * limit or not gain < last_gain:  # The step is too short to tell, or too long for the cuts.
-            rate, last_gain, null_steps = rate * (16 if gain <= DYING * limit else 0.1), INFINITY, null_steps + d
-            continue
-        last_gain = gain
-        set_multiple(b.offset, -rate, b.mean, d)
-        unwhiten(&s.system, b.offset, s.newton.work)
-        length = min(first_bound(s, s.newton.work), 1)
-        rescale(b.offset, length, d)
-        if not place_trial(s, length, s.newton.work) or s.clock.stop:
-            break
-        if not evaluate_trial(s):
-            continue
-        add_cut(s, &s.trial)
-        fall = s.here.f - s.trial.f
-        if fall > DYING * length * gain:
-            for i in reversed(range(b.count)):
-                cut = cut_at(s, i)
-                cut.gap -= fall + dot(slope_of(cut), b.offset, d)
-                axpy(slope_of(cut) + d, -1, b.offset, d)
-                if cut.gap < -resolution(s) and b.count > 1:  # f is not convex, and this cut would bar the way.
-                    drop_cut(s, i)
-            rate, last_gain, null_steps = rate * (2 if fall > 0.5 * gain else 1), INFINITY, 0
-            move(s)
-            if s.step.clipped:
-                break
-    return MOVED if first - s.here.f > resolution(s) else 0
+    return MOVED
+
+
+cdef int release_pins(Solve* s, double released) noexcept nogil:
+    """Once the rest have ended. Gives 0 if there were none, and EDGE if walls have let f fall no further."""
+    cdef int status = 0
+    cdef bint has_fallen = s.here.f < released - NEGLIGIBLE * unit_of_f(s)
+    for j in range(s.d if s.bounds.any else 0):
+        s.certificate.marks[j] = AT_EDGE if s.bounds.pinned[j] == AT_WALL and not has_fallen else UNMARKED
+        if s.bounds.pinned[j] in (AT_KINK, AT_WALL):
+            s.bounds.pinned[j], status = False, EDGE if s.certificate.marks[j] else status or MOVED
+    return status

@@ -1,7 +1,5 @@
 # Newton or Gauss-Newton steps, until a minimum is certified.
 
-cdef enum: AT_WALL = 1, AT_LIMIT = 2  # Why a parameter is pinned
-
 cdef double[2] FAINT_DERIVATIVE = [1e-10, 1e-6]
 cdef double JITTER = 64 * DBL_EPSILON
 cdef double SHAKEN = 1e-3
@@ -70,7 +68,7 @@ cdef void hold_noise(Solve* s, double extent) noexcept nogil:
     cdef bint is_doubted = False
     m, is_noise = &s.system, s.newton.is_noise
     for j in range(s.d):
-        is_noise[j] = m.scale[j] * (size_of(s, j) or 1) < faintest and may_move(m, j)
+        is_noise[j] = m.scale[j] * span_of(s, j) < faintest and may_move(m, j)
         is_doubted |= is_noise[j]
     if not is_doubted:
         return
@@ -81,7 +79,7 @@ cdef void hold_noise(Solve* s, double extent) noexcept nogil:
     for j in range(s.d):
         diagonal = diagonal_entry(m, &s.here, j) if is_noise[j] and is_doubted else NAN
         is_noise[j] = isfinite(diagonal) and (
-            fabs(diagonal_entry(m, &s.spare, j) - diagonal) + (s.spare.g[j] - s.here.g[j]) ** 2 / root**2
+            fabs(diagonal_entry(m, &s.spare, j) - diagonal) + (s.spare.g[j] - s.here.g[j]) ** 2 / (root + HALF_THE_DIGITS * extent) ** 2
             > SHAKEN * m.scale[j] ** 2
         )
         if is_noise[j]:
@@ -193,32 +191,6 @@ cdef void measure_noise(Solve* s) noexcept nogil:
     s.scales.hidden_noise = max(s.scales.hidden_noise, largest)
 
 
-cdef bint pin_at_walls(Solve* s) noexcept nogil:
-    """Hold each parameter that cannot go downhill without f ceasing to be finite. False if there is none."""
-    cdef bint found = False
-    set_zero(s.newton.work, s.d)
-    for j in range(s.d if s.d <= WIDEST_BUNDLE else 0):
-        reach = 4 * fabs(s.newton.last_step[j]) + HALF_THE_DIGITS * (size_of(s, j) or 1)
-        s.newton.work[j] = -copysign(reach, s.here.g[j])
-        if not s.bounds.held[j] and s.here.g[j] and place_trial(s, 1, s.newton.work) and not evaluate_trial(s):
-            s.bounds.pinned[j], s.bounds.any, found = AT_WALL, True, True
-        s.newton.work[j] = 0
-    return found
-
-
-cdef int release_walls(Solve* s, Progress* progress) noexcept nogil:
-    """Once the rest have ended. Gives 0 if nothing was pinned, and EDGE if f has not fallen since the last time."""
-    cdef int status = 0
-    for j in range(s.d if s.bounds.any else 0):
-        s.certificate.marks[j] = AT_EDGE if s.bounds.pinned[j] == AT_WALL else UNMARKED
-        if s.certificate.marks[j]:
-            s.bounds.pinned[j], status = False, MOVED if s.here.f < progress.released - unit_of_f(s) * NEGLIGIBLE else EDGE
-    if status:
-        progress.released, progress.remedies = s.here.f, 0
-        reset_region(s)
-    return status
-
-
 cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
     """Try the next way out of a point from which no step led lower. Gives MOVED while there is hope."""
     progress.idle, s.newton.last_decrement = 0, 0
@@ -228,7 +200,7 @@ cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
     progress.remedies += 1
     reset_region(s)
     if progress.remedies == 1:
-        return MOVED if pin_at_walls(s) else slide(s) or MOVED
+        return unblock(s, progress.released)
     if progress.remedies == 2:
         s.newton.careful = True
         measure_noise(s)
@@ -263,8 +235,8 @@ cdef inline bint is_short(Solve* s) noexcept nogil:
 cdef int descend(Solve* s) noexcept nogil:
     """Step until the point is stationary, which gives CONVERGED, or until that fails."""
     cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0, INFINITY)
-    cdef double last_decrease, previous = INFINITY, checkpoint = s.here.f
-    cdef bint stalled = False, idle
+    cdef double last_decrease, previous = INFINITY, checkpoint = s.here.f, lowest = INFINITY
+    cdef bint stalled = False
     cdef int status
     while not s.clock.stop:
         s.bundle.is_vertex = False
@@ -275,8 +247,10 @@ cdef int descend(Solve* s) noexcept nogil:
             assess_point(s)
         if checkpoint - s.here.f > 1e-6 * s.scales.reference + 100 * s.scales.noise:
             checkpoint, progress.remedies = s.here.f, 0
-        idle = s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous
-        progress.idle, previous = progress.idle + 1 if idle else 0, s.newton.decrement
+        if s.here.f < lowest - s.scales.noise or not s.newton.decrement > 0.9 * previous:
+            progress.idle, lowest, previous = 0, min(lowest, s.here.f), s.newton.decrement
+        else:
+            progress.idle += 1
         stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else 5)
         s.newton.has_stalled = stalled and progress.remedies > 0
         if is_stationary(s):
@@ -286,7 +260,7 @@ cdef int descend(Solve* s) noexcept nogil:
         elif s.iterations >= s.max_iter:
             return MAX_ITER
         elif is_crawling(s, &progress):
-            status = MOVED if pin_at_walls(s) else slide(s) or MOVED
+            status = unblock(s, progress.released)
         else:
             last_decrease = s.step.decrease
             stalled = not find_lower_point(s)
@@ -296,9 +270,11 @@ cdef int descend(Solve* s) noexcept nogil:
                 move(s)
                 choose_metric(s, &progress, last_decrease)
             continue
-        if status != MOVED and (status := release_walls(s, &progress) or status) != MOVED:
-            return status
-        stalled, previous, s.step.decrease = False, INFINITY, 0
+        stalled, previous, s.step.decrease = status != MOVED, INFINITY, 0
+        if stalled:
+            if (status := release_pins(s, progress.released) or status) != MOVED:
+                return status
+            progress.released, progress.remedies = s.here.f, 0
     return s.clock.stop
 
 

@@ -2,7 +2,7 @@
 
 cdef void factor_definite(System* m, double* weight) noexcept nogil:
     """Of M + weight², with the weights raised as far as that needs."""
-    cdef double share = sqrt(DOUBTFUL_PIVOT)
+    cdef double share = sqrt(ELIMINATION_CUTOFF)
     m.solver.factor(m, 1, weight)
     while m.least <= m.cutoff and share < 1 / DOUBTFUL_PIVOT:
         for j in range(m.d):
