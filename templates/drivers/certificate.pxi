@@ -52,7 +52,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
     """Judge the profile's direction by f on both sides, as parameter j moves and the rest adapt."""
     cdef Walk inward, outward
     cdef double sign = copysign(1, s.here.coordinates[j]), size = span_of(s, j)
-    cdef double farthest = max(size, natural_length(s, j))
+    cdef double farthest = max(size * (1 / RESOLUTION if is_weak and is_on_bound(&s.bounds, s.here.coordinates, j) else 1), natural_length(s, j))
     last, marks = &s.profile.last, s.certificate.marks
     s.certificate.settled[j] = True
     inward = walk(s, j, -sign, farthest)
@@ -66,7 +66,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
     if has_limit and outward.end == LEVEL:
         for i in range(s.d):
             marks[i] = RUNS_OFF if i == j or fabs(last.coordinates[i]) > 2 * size_of(s, i) > 0 else marks[i]
-        return DIVERGED
+        return cross_infinity(s, j) or DIVERGED
     reach = max(inward.reach, outward.reach)
     if is_weak and inward.end == outward.end == RISE and (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT:
         return 0  # The metric was right, and the estimate is merely close to zero.

@@ -9,6 +9,7 @@ cdef struct Newton:
     double limit            # What that was last held to
     double last_decrement   # Before the last move, if that was a whole Newton step; else 0
     double* last_step
+    bint was_regular
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
     bint has_stalled        # Whether the steps ended because none led lower
@@ -245,6 +246,7 @@ cdef int descend(Solve* s) noexcept nogil:
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
+        s.newton.was_regular |= s.system.least > LEADS
         if checkpoint - s.here.f > 1e-6 * s.scales.reference + 100 * s.scales.noise:
             checkpoint, progress.remedies = s.here.f, 0
         if s.here.f < lowest - s.scales.noise or not s.newton.decrement > 0.9 * previous:
@@ -278,13 +280,28 @@ cdef int descend(Solve* s) noexcept nogil:
     return s.clock.stop
 
 
+cdef int start_again(Solve* s, int attempt) noexcept nogil:
+    for j in range(s.d):
+        s.profile.step[j] = 0 if s.bounds.fixed[j] else RJ * pseudorandom(j + attempt * s.d) * (s.start.coordinates[j] or 1)
+    return try_from(s, &s.start, RS if attempt % 2 == 0 else 1e9)
+
+
 cdef int converge(Solve* s) noexcept nogil:
-    cdef int status = MOVED, rescues = 0
+    cdef int status = MOVED, rescues = 0, attempts = 0
+    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + <Py_ssize_t>INST
     while status == MOVED:
+        s.max_iter = min(pause, max_iter)
         status = descend(s)
+        s.max_iter = max_iter
+        if status == MAX_ITER and s.iterations < max_iter:
+            pause, status = 2 * s.iterations, RUNNING
         rescues += status != CONVERGED
-        if status == CONVERGED or (status in (STALLED, IMPRECISE) and rescues <= 20):
+        if status == CONVERGED or (status in (STALLED, IMPRECISE, RUNNING) and rescues <= 20):
             status = certify(s, status)
+        while (status in (STALLED, IMPRECISE, DIVERGED, NO_EFFECT, EDGE, RUNNING) or (status == CONVERGED and s.newton.was_regular and memchr(s.certificate.marks, UNDETERMINED, s.d))) and attempts < RETRIES and s.method.has_trust_region and s.problem.stores_metric:
+            status, attempts = start_again(s, attempts) or status, attempts + 1
+        if status == RUNNING:
+            status = MOVED
     if status == CONVERGED:
         take_last_step(s)
     return status

@@ -1,7 +1,7 @@
 # Following a direction in which the derivatives say little: one parameter is moved, ever further, and f is
 # minimised over the rest by a second solve.
 
-from libc.math cimport expm1, log, log1p
+from libc.math cimport expm1, log, log1p, pow, rint
 
 cdef enum:
     MOVED = -1              # In place of a status: a lower point was found, and the solve goes on from there.
@@ -46,6 +46,7 @@ cdef Solve* second_solve(Solve* s) noexcept nogil:
     if (second := s.profile.solve) != NULL:
         second.problem, second.tol, second.max_iter = s.problem, sqrt(0.01 * RESOLUTION), LEG_ITERATIONS
         second.problem.first_metric, second.method.has_trust_region = s.metric, True
+        second.region.stride = 0
         second.bounds.low, second.bounds.high = s.bounds.low, s.bounds.high
         memcpy(second.bounds.fixed, s.bounds.fixed, s.d)
     return second
@@ -60,11 +61,13 @@ cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target) noe
         for i in range(s.d):
             curved = x[i] * expm1(power * log1p(-p.leg[i] / x[i])) if guess == 1 else NAN
             p.step[i] = 0 if guess == 2 else curved if isfinite(curved) else p.leg[i] * (target - x[j]) / p.leg[j]
+            if not s.bounds.fixed[i]:
+                p.step[i] += SHAKE * pseudorandom(i) * min(natural_length(s, i), fabs(x[i]))
         p.step[j] = target - x[j]
         plus(s.space, &second.trial, &p.last, 1, p.step, &s.bounds)
         if evaluate_point(s.evaluator, s.here.name, &second.trial) and second.trial.f < second.here.f:
             second.here, second.trial = second.trial, second.here
-        if second.here.f <= s.here.f + resolution(s):
+        if second.here.f <= s.here.f + resolution(s) + SHAKE * s.scales.reference:
             break
     if second.here.f == INFINITY:
         return INFINITY
@@ -129,3 +132,29 @@ cdef int jump(Solve* s, const Point* point) noexcept nogil:
     reset_region(s)
     move(s)
     return MOVED
+
+
+cdef int try_from(Solve* s, const Point* origin, double stride) noexcept nogil:
+    """Solve afresh from the profile's step beyond that point. Gives MOVED if that ends lower, and otherwise 0."""
+    cdef Solve* second = second_solve(s)
+    if second == NULL:
+        return 0
+    plus(s.space, &second.here, origin, 1, s.profile.step, &s.bounds)
+    copy_point(s.space, &second.start, &second.here)
+    second.metric = second.problem.first_metric = s.problem.first_metric
+    if not evaluate_point(s.evaluator, second.metric if s.problem.stores_metric else GRADIENT, &second.here):
+        return 0
+    forget(second, second.here.f)
+    second.max_iter, second.region.stride = 200, stride
+    descend(second)
+    return jump(s, &second.here) if second.here.f < s.here.f - resolution(s) - NEGLIGIBLE * unit_of_f(s) else 0
+
+
+cdef int cross_infinity(Solve* s, Py_ssize_t j) noexcept nogil:
+    """A valley that follows powers of parameter j goes on where that has the other sign, as a + b·xᶜ does at c = 0."""
+    x, far = s.here.coordinates, s.profile.last.coordinates
+    cdef double ratio = -sqrt(fabs((s.start.coordinates[j] or 1) / x[j]))
+    for i in range(s.d):
+        power = rint(log(far[i] / x[i]) / log(far[j] / x[j]))
+        s.profile.step[i] = x[i] * (pow(ratio, power) - 1) if isfinite(power) else 0
+    return try_from(s, &s.here, 0)

@@ -48,6 +48,7 @@ cdef void forget(Solve* s, double first_value) noexcept nogil:
     s.scales.first_value, s.scales.first_extent = first_value, -1
     s.newton.decrement = s.newton.limit = NAN
     s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = 0, False, False
+    s.newton.was_regular = False
     reset_bounds(&s.bounds, s.d)
     for j in range(s.d):
         s.newton.last_step[j] = s.region.weight[j] = s.certificate.marks[j] = 0

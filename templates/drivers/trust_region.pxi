@@ -6,6 +6,13 @@ cdef double STRIDE = 2
 cdef double HSTRIDE = 1
 cdef double ZERO_SIZE = 1
 cdef double DECAY = 1
+cdef double SLOPE_W = 1
+cdef double EVAP = 1e-8
+cdef double SHAKE = 1e-3
+cdef double RETRIES = 3
+cdef double RJ = 0.1
+cdef double RS = 0.5
+cdef double INST = 200
 cdef double HDECAY = 1
 cdef double FIRST_RADIUS = 1
 cdef double HFIRST_RADIUS = 0.3
@@ -14,6 +21,7 @@ cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
     double radius   # 0 until it is found afresh
     double damping
+    double stride
     double* step
     double* work
 
@@ -36,7 +44,7 @@ cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     for j in range(s.d):
-        s.region.weight[j] = 1 if s.method.unscaled else max((HDECAY if s.metric == HESSIAN else DECAY) * s.region.weight[j], s.system.scale[j])
+        s.region.weight[j] = 1 if s.method.unscaled else max((HDECAY if s.metric == HESSIAN else DECAY) * s.region.weight[j], s.system.scale[j], SLOPE_W * fabs(s.here.g[j]) / sqrt(2 * s.here.magnitude) if may_move(&s.system, j) and s.here.magnitude else 0)
     if s.region.radius == 0:
         for j in range(s.d):
             s.region.step[j] = s.here.coordinates[j] if may_move(&s.system, j) else 0
@@ -52,7 +60,7 @@ cdef void update_weights(Solve* s) noexcept nogil:
 cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
     if s.problem.amplitude[j]:
         return INFINITY
-    return (HSTRIDE if s.metric == HESSIAN else STRIDE) * span_of(s, j)
+    return (s.region.stride or (HSTRIDE if s.metric == HESSIAN else STRIDE)) * span_of(s, j)
 
 
 cdef bint restrain(Solve* s, const double* step, double length) noexcept nogil:
@@ -62,6 +70,15 @@ cdef bint restrain(Solve* s, const double* step, double length) noexcept nogil:
         if fabs(step[j]) > 1.2 * stride_limit(s, j):
             s.region.radius, found = min(s.region.radius, length), True
             s.region.weight[j] = max(s.region.weight[j], s.region.radius / stride_limit(s, j))
+    return found
+
+
+cdef bint restrain_fading(Solve* s, double length) noexcept nogil:
+    cdef bint found = False
+    for j in range(s.d if s.here.name == s.metric else 0):
+        if not s.problem.amplitude[j] and fabs(diagonal_entry(&s.system, &s.trial, j)) < EVAP * s.system.scale[j] ** 2 and fabs(s.step.taken[j]) > 0.3 * fabs(s.here.coordinates[j]):
+            s.region.radius, found = min(s.region.radius, length), True
+            s.region.weight[j] = max(s.region.weight[j], 2 * s.region.radius / fabs(s.step.taken[j]))
     return found
 
 
@@ -213,6 +230,9 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
         if predicted > 0 and evaluate_trial(s):
             s.step.decrease = trial_decrease(s)
             ratio = s.step.decrease / predicted
+            if ratio > 0 and restrained < 3 and restrain_fading(s, length):
+                whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
+                continue
             if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
                 bend_step(s, length)
                 ratio, damped = s.step.decrease / predicted, True
