@@ -1,5 +1,7 @@
 """The models. In their true values, X and Y are the factors by which other units multiply x and y."""
 
+# ruff: noqa: C408
+
 import numpy as np
 from scipy import stats
 

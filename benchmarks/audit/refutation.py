@@ -21,9 +21,8 @@ CLEAR_FALL = 1e-4
 BARRIER = 1e-8
 """The least rise that counts as one."""
 RELATIVE_ROUNDING = 1e-13
-NUDGES = (1e-3, 3e-2)
-"""The sizes of the perturbations, relative to the parameters."""
-SIMPLEX = 1e-4
+# These three are relative to the parameters.
+NUDGE, SIMPLEX, DIFFERENCE = 1e-2, 1e-4, 1e-4
 EVALUATIONS = 40
 """For each parameter and each attempt; least squares and BFGS seldom use them, so they get more."""
 HALVINGS, HALVINGS_AT_START = 5, 20
@@ -72,6 +71,8 @@ class _Search:
         return residuals
 
     def _descend(self, step: np.ndarray) -> None:
+        if self.rise(step) == math.inf:
+            return
         if self.trial.model.loss.scipy == "linear":
             # MINPACK's differences are relative, so it works about one rather than zero.
             limit = 4 * EVALUATIONS * step.size
@@ -96,9 +97,22 @@ class _Search:
         yield self._crawl
         if lead is not None:
             yield partial(self._head_for, lead)
-        direction = np.random.default_rng(self.trial.number).normal(size=self.origin.size)
-        for nudge, sign in zip(NUDGES, (1, -1), strict=True):
-            yield partial(self._descend, sign * nudge * direction)
+        nudge = np.random.default_rng(self.trial.number).normal(0, NUDGE, self.origin.size)
+        yield partial(self._descend, nudge)
+        for step in self._along_the_flattest_direction():
+            yield partial(self._descend, step)
+
+    def _along_the_flattest_direction(self) -> list[np.ndarray]:
+        """A step each way, of one standard error at most: an inflection is too level to be left otherwise."""
+        steps = DIFFERENCE * np.eye(self.origin.size)
+        bends = np.array([[self.rise(a + b) + self.rise(-a - b) for a in steps] for b in steps])
+        own = bends.diagonal() / 4
+        hessian = (bends - own - own[:, None]) / (2 * DIFFERENCE**2 * self.unit)
+        if not np.isfinite(hessian).all():
+            return []
+        curvatures, directions = np.linalg.eigh(hessian)
+        step = directions[:, 0] / math.sqrt(max(curvatures[0], 1))
+        return [step, -step]
 
     def lower_points(self, lead: np.ndarray | None) -> Iterator[list[np.ndarray]]:
         """The ever lower steps of each attempt that ends clearly below the answer."""
