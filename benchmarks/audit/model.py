@@ -21,7 +21,7 @@ class Loss:
     """What is done with a formula's value m."""
 
     row: str
-    """One row's term of f."""
+    """One row's term of f. Like symopt's, it omits a likelihood's terms in the data alone."""
     problem: Callable[[sp.Expr, list[sp.Symbol]], so.Problem]
     observe: Callable[[np.random.Generator, Any, float], np.ndarray] | None = None
     """Draws y, given m and the level of noise."""
@@ -51,7 +51,7 @@ QUARTILE = Loss(
 )
 DENSITY = Loss("m", lambda m, p: so.Objective(m, p, likelihood=True), likelihood=True)
 POISSON = Loss(
-    "m - y*log(m) + loggamma(y + 1)",
+    "m - y*log(m)",
     lambda m, p: so.Prediction(m, p, so.Poisson(Y)),
     lambda rng, m, _: rng.poisson(m),
     likelihood=True,
@@ -63,7 +63,7 @@ LOGIT = Loss(
     likelihood=True,
 )
 GAMMA = Loss(
-    "5*(y/m + log(m/5)) + loggamma(5) - 4*log(y)",
+    "5*(y/m + log(m))",
     lambda m, p: so.Prediction(m, p, so.Gamma(Y, 5)),
     lambda rng, m, _: rng.gamma(5, m / 5),
     likelihood=True,
@@ -137,10 +137,9 @@ class Model:
         return sp.sympify(formula, {p.name: p for p in self.params})
 
     def _row(self, formula: str) -> sp.Expr:
-        row = sp.sympify(self.loss.row)
-        formula_ = self._parse(formula)
+        row, value = sp.sympify(self.loss.row), self._parse(formula)
         with sp.evaluate(False):
-            return row.xreplace({M: formula_})
+            return row.xreplace({M: value})
 
 
 @dataclass(frozen=True)

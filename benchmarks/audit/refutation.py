@@ -25,8 +25,8 @@ RELATIVE_ROUNDING = 1e-13
 NUDGE, SIMPLEX, DIFFERENCE = 1e-2, 1e-4, 1e-4
 EVALUATIONS = 40
 """For each parameter and each attempt; least squares and BFGS seldom use them, so they get more."""
-HALVINGS, HALVINGS_AT_START = 5, 20
-"""How finely a segment is checked. A barrier is narrowest beside the minimum that it guards."""
+HALVINGS, HALVINGS_AT_ENDS = 5, 30
+"""How finely a segment is checked. A long one can hide a barrier close to either end."""
 
 
 class _Lower(Exception):
@@ -123,9 +123,9 @@ class _Search:
             if self.lowest < -self.fall:
                 yield [step for step in self.lows if self.rise(step) < 0]
 
-    def joined(self, a: np.ndarray, b: np.ndarray, halvings: int, first: int = 0) -> bool:
+    def joined(self, a: np.ndarray, b: np.ndarray, halvings: int, at_a: int, at_b: int) -> bool:
         """Whether f stays level or lower along a path from a to b, which may bend to follow a valley."""
-        if max(halvings, first) <= 0:
+        if max(halvings, at_a, at_b) <= 0:
             return True
         middle = (a + b) / 2
         if self.rise(middle) > self.barrier:
@@ -139,7 +139,8 @@ class _Search:
             middle = middle + sideways.x @ across
             if self.rise(middle) > self.barrier:
                 return False
-        return self.joined(a, middle, halvings - 1, first - 1) and self.joined(middle, b, halvings - 1)
+        halves = (a, middle, halvings - 1, at_a - 1, 0), (middle, b, halvings - 1, 0, at_b - 1)
+        return all(self.joined(*half) for half in halves)
 
 
 def refute(trial: Trial, answer: np.ndarray, lead: np.ndarray | None = None) -> np.ndarray | None:
@@ -150,7 +151,7 @@ def refute(trial: Trial, answer: np.ndarray, lead: np.ndarray | None = None) -> 
         if not trial.exact_value(lower) < trial.exact_value(answer) - search.fall / 2:
             continue
         if all(
-            search.joined(a, b, HALVINGS, HALVINGS_AT_START if a is search.origin else 0)
+            search.joined(a, b, HALVINGS, HALVINGS_AT_ENDS, HALVINGS_AT_ENDS)
             for a, b in pairwise([search.origin, *path])
         ):
             return lower
