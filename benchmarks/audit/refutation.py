@@ -23,8 +23,10 @@ BARRIER = 1e-8
 RELATIVE_ROUNDING = 1e-13
 # These three are relative to the parameters.
 NUDGE, SIMPLEX, DIFFERENCE = 1e-2, 1e-4, 1e-4
+FLOWN_OFF = 100
+"""Beyond this multiple of its true value, a parameter is also tried in small steps, as an angle needs."""
 EVALUATIONS = 40
-"""For each parameter and each attempt; least squares and BFGS seldom use them, so they get more."""
+"""For each parameter and each attempt; least squares, which seldom uses them up, gets more."""
 HALVINGS, HALVINGS_AT_ENDS = 5, 30
 """How finely a segment is checked. A long one can hide a barrier close to either end."""
 
@@ -36,9 +38,8 @@ class _Lower(Exception):
 class _Search:
     """f about a claimed minimum, in steps relative to each parameter's size."""
 
-    def __init__(self, trial: Trial, answer: np.ndarray):
-        self.trial, self.answer = trial, answer
-        self.sizes = np.maximum(np.abs(answer), 0.1 * np.abs(trial.truth))
+    def __init__(self, trial: Trial, answer: np.ndarray, sizes: np.ndarray):
+        self.trial, self.answer, self.sizes = trial, answer, sizes
         self.origin = np.zeros(answer.size)
         self.level = trial.value(answer)
         self.unit = trial.unit(self.level)
@@ -145,8 +146,10 @@ class _Search:
 
 def refute(trial: Trial, answer: np.ndarray, lead: np.ndarray | None = None) -> np.ndarray | None:
     """A clearly lower point that lies downhill from `answer`, if one is found. `lead` is a place to try."""
-    search = _Search(trial, answer)
-    for path in search.lower_points(lead):
+    sizes = np.maximum(np.abs(answer), 0.1 * np.abs(trial.truth))
+    capped = np.minimum(sizes, FLOWN_OFF * np.abs(trial.truth))
+    searches = [_Search(trial, answer, s) for s in ([sizes, capped] if (capped < sizes).any() else [sizes])]
+    for search, path in ((each, path) for each in searches for path in each.lower_points(lead)):
         lower = search.point(path[-1])
         if not trial.exact_value(lower) < trial.exact_value(answer) - search.fall / 2:
             continue
