@@ -13,6 +13,18 @@ cdef int prepare_qr(System* m, Arena* arena, plan) except -1:
     return 0
 
 
+cdef bint keeps_gradient(System* m) noexcept nogil:
+    """Whether Rᵀz is g. A row far out in a likelihood's tail has a slope but next to no weight, and spoils z."""
+    cdef Py_ssize_t n = m.d + 1
+    for j in range(m.d):
+        slope = 0.0
+        for i in range(j + 1):
+            slope += m.qr.triangle[i * n + j] * m.qr.triangle[i * n + m.d]
+        if fabs(slope - m.at.g[j]) > 1e-3 * (fabs(m.at.g[j]) + m.scale[j] * (sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j]))):
+            return False
+    return True
+
+
 cdef bint switch_to_qr(System* m) noexcept nogil:
     """Until the next load, if the metric has such a factor."""
     cdef Qr* qr = m.qr
@@ -23,7 +35,7 @@ cdef bint switch_to_qr(System* m) noexcept nogil:
     if qr.triangle == NULL:
         m.evaluator.clock.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and qr.is_offered and not m.solver.uses_qr:
-        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size):
+        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size) and keeps_gradient(m):
             m.solver = &qr.solver
     return m.solver.uses_qr
 

@@ -103,7 +103,8 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
     m.solver.multiply(m, m.vector, m.product)
     for j in range(m.d):
         if m.scale[j] == 0:
-            m.scale[j] = sqrt(fabs(m.at.g[j] / (m.at.coordinates[j] or 1) or m.product[j]))
+            size, slope = fabs(m.at.coordinates[j]) or 1, fabs(m.at.g[j])
+            m.scale[j] = sqrt(max(slope * size, m.at.magnitude)) / size if slope else sqrt(fabs(m.product[j]))
 
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
