@@ -13,8 +13,9 @@ from ..errors import DataError
 from ..modelling.metrics import canonical_kind
 from ..runtime.compiled.evaluation import Evaluation
 from ..runtime.inputs.columns import Data, data_of
+from ..runtime.inputs.entries import check_consistent, check_entries
 from ..runtime.inputs.indices import check_indices, smallest_layout
-from ..runtime.inputs.parameters import Layout, flatten_start, layout_for
+from ..runtime.inputs.parameters import Layout, flatten_start, large_values, layout_for
 from ..runtime.inputs.validation import check_data
 from ..runtime.signature import Signature
 from .compilable import Compilable
@@ -66,6 +67,7 @@ class BoundProblem:
         self._model = problem.model
         self._predicts = problem.predicts
         self._data = _with_own_indices(self._model.signature, check_data(self._model.signature, data))
+        self._entries = check_entries(self._model.signature, data=data)
         self._evaluations: dict[Layout, Evaluation] = {}
         self._by_shape: dict[tuple[int, ...], Evaluation] = {}
 
@@ -127,9 +129,13 @@ class BoundProblem:
         is_flat = type(x) is np.ndarray and x.dtype is DOUBLE and x.ndim == 1
         if is_flat and (evaluation := self._by_shape.get(x.shape)):
             return evaluation, x.copy()
-        flat, layout = flatten_start(self._model.signature, x, self._layout_for)
+        signature = self._model.signature
+        flat, layout = flatten_start(signature, x, self._layout_for)
+        check_consistent(check_entries(signature, x), self._entries)
+        if held := large_values(signature, x, flat, layout):
+            check_data(signature, self._given, held=held)
         if layout not in self._evaluations:
-            check_indices(self._model.signature, layout, self._data)
+            check_indices(signature, layout, self._data)
             self._evaluations[layout] = Evaluation(core.load(), self._model, layout, keep=True)
         if is_flat:
             self._by_shape[x.shape] = self._evaluations[layout]

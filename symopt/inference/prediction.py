@@ -10,7 +10,10 @@ from ..errors import DataError, ModelError
 from ..expressions.formulas import as_formula, expressions_of
 from ..expressions.symbols import variables_in
 from ..modelling.losses.distribution import NORMAL, Distribution, Observed
-from ..runtime.inputs.containers import keys_of, listed, name_of
+from ..runtime.inputs.columns import as_rows
+from ..runtime.inputs.containers import as_numbers, keys_of, listed, name_of, pick
+from ..runtime.inputs.entries import check_consistent, check_entries
+from ..runtime.inputs.validation import check_alignment
 from ..runtime.results.fit import Fit
 from .observed import observed_of, predicting_terms
 from .propagation import Propagation, own_data, plain_table
@@ -32,6 +35,7 @@ class Band(NamedTuple):
 def derived(fit: Fit, expr: Any, data: Any) -> Derived:
     formula = as_formula(expr, "The argument of derived")
     propagation = Propagation(fit, formula, data, with_errors=True)
+    _check_labels(fit, data)
     values, errors = propagation.values(), propagation.stderr()
     errors[np.isnan(values)] = np.nan
     if (on_bound := fit.uncertainty.at_bound).any():
@@ -50,11 +54,29 @@ def predict(fit: Fit, data: Any, interval: str | None, level: float, term: int |
     observed = observed_of(fit.problem.terms[term])
     given = own_data(fit, term) if data is None else data
     propagation = Propagation(fit, observed.mean, given, with_errors=interval is not None)
+    _check_labels(fit, data)
+    if interval == "prediction" and data is not None:
+        _check_spread_rows(fit, observed, data)
     tables = predicted_tables(fit, observed, propagation, given, interval, level)
     if data is None and (rows := fit.outcome.inputs.data.rows[term]) > len(tables[0]):
         tables = [table.repeat(rows, axis=0) for table in tables]  # A prediction that no column enters
     shaped = [propagation.shaped(table, observed.mean) for table in tables]
     return Band(*shaped) if interval else shaped[0]
+
+
+def _check_labels(fit: Fit, data: Any) -> None:
+    if entries := check_entries(fit.signature, data=data):
+        check_consistent(entries, fit.outcome.inputs.entries, "the fit")
+
+
+def _check_spread_rows(fit: Fit, observed: Observed, data: Any) -> None:
+    """The mean and the spread read the data apart, but their rows are paired."""
+    read = {v.name for v in variables_in([*expressions_of(observed.mean), *expressions_of(observed.spread)])}
+    variables = [v for v in fit.signature.data if v.name in read and not v.rank]
+    values = pick(data, (v.name for v in variables), "The data")
+    arrays = (as_rows(v, as_numbers(value, v.name)) for v, value in zip(variables, values, strict=True))
+    columns = zip(variables, values, arrays, strict=True)
+    check_alignment({v.name: (value, array) for v, value, array in columns if array.ndim > len(v.shape)})
 
 
 def _chosen_term(fit: Fit, data: Any, term: int | None) -> int:

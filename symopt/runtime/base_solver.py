@@ -8,7 +8,8 @@ from ..errors import ConvergenceError, DataError, ModelError
 from .abi import Limits
 from .compiled.program import Program
 from .engines.single import solve_one, step_one, step_quickly
-from .inputs.containers import is_dask
+from .inputs.entries import check_entries
+from .inputs.libraries import is_dask
 from .inputs.options import check_eta, check_limits
 from .inputs.parameters import check_parameters
 from .inputs.validation import Inputs, check_inputs, pick_data
@@ -67,7 +68,8 @@ class BaseSolver[R: BaseResult]:
             return self._result_type(outcome) if is_done else self._conclude(outcome, strict)
         if "dask" in sys.modules and any(map(is_dask, pick_data(program.signature, data))):
             parameters = check_parameters(program.signature, start, bounds, fixed)
-            inputs = Inputs(parameters, check_chunks(program, parameters.layout, data, missing, limits))
+            chunks = check_chunks(program, parameters, data, missing, limits)
+            inputs = Inputs(parameters, chunks, check_entries(program.signature, start, data, bounds, fixed))
         else:
             inputs = check_inputs(program.signature, start, data, bounds=bounds, fixed=fixed, missing=missing)
         if callback is not None and not callable(callback):

@@ -10,11 +10,12 @@ lazy from scipy.linalg import qr, solve_triangular
 lazy from scipy.optimize import least_squares
 
 from ..api.problems import Problem
-from ..errors import ConvergenceError
+from ..errors import ConvergenceError, SymoptError
 from ..modelling.losses.robust import Cauchy, Huber, SoftL1
 from ..runtime.linear.inverse import invert_factor
 from ..runtime.results.base_result import outcome_of
 from .arguments import LOSSES, Options
+from .wording import out_of_evaluations, reworded, without_effect
 
 CURVATURES: dict[Any, Callable[[np.ndarray], np.ndarray]] = {
     Huber: lambda z: 1.0 * (z <= 1),
@@ -46,14 +47,21 @@ class Minimum:
         params, solver = self.problem.params, self.problem.compile("lm")
         bounds = None if limits is None else dict(zip(params, map(tuple, limits.tolist()), strict=True))
         fit = solver.solve(start, self.data, bounds=bounds, strict=False, **self.options.solve)
-        if not fit.converged:
-            raise FitNotFound(fit.message, fit)
         self.x, self.value, self.evaluations, self._fit = fit.x, fit.value, fit.evaluations, fit
+        if not fit.converged:
+            if fit.status == "max_iter":
+                raise self._exhausted(fit.iterations + 1, fit)
+            message = without_effect(fit.undetermined) if fit.status == "no_effect" else self.describe()
+            raise FitNotFound(message, fit)
         if not self.options.loss:
             self._inverse = outcome_of(fit).natural_inverse()
 
     def describe(self) -> str:
-        return self._fit.message
+        return reworded(self._fit.message, [param.name for param in self.problem.params])
+
+    def _exhausted(self, evaluations: int, result: Any = None) -> FitNotFound:
+        option, limit = self.options.limit
+        return FitNotFound(out_of_evaluations(limit or evaluations, option), result)
 
     def whiten(self, residuals: np.ndarray) -> np.ndarray:
         """Undo correlations between rows."""
@@ -118,19 +126,28 @@ class CorrelatedMinimum(Minimum):
 
     def find(self, start: np.ndarray, limits: np.ndarray | None) -> None:
         tolerance = self.options.solve.get("tol", 1e-13)
-        fit = least_squares(
-            self.residuals,
-            start,
-            self.jacobian,
-            bounds=(-np.inf, np.inf) if limits is None else limits.T,
-            ftol=tolerance,
-            xtol=tolerance,
-            gtol=None,
-            x_scale="jac",
-            loss=next(name for name, loss in LOSSES.items() if loss is self.options.loss),
-            f_scale=self.options.scale,
-            max_nfev=self.options.solve.get("max_iter", 200 * start.size) + 1,
-        )
-        if not fit.success:
-            raise FitNotFound(fit.message)
+        self.x = start
+        try:
+            fit = least_squares(
+                self.residuals,
+                start,
+                self.jacobian,
+                bounds=(-np.inf, np.inf) if limits is None else limits.T,
+                ftol=tolerance,
+                xtol=tolerance,
+                gtol=None,
+                x_scale="jac",
+                loss=next(name for name, loss in LOSSES.items() if loss is self.options.loss),
+                f_scale=self.options.scale,
+                max_nfev=self.options.solve.get("max_iter", 200 * start.size) + 1,
+            )
+        except SymoptError:
+            raise
+        except ValueError as error:  # SciPy's algebra met NaN.
+            raise FitNotFound(
+                "The function's derivatives are not finite, as at the edge of its domain. Give bounds or "
+                "another p0."
+            ) from error
         self.x, self.value, self.evaluations, self._fit = fit.x, fit.cost, fit.nfev, fit
+        if not fit.success:
+            raise self._exhausted(fit.nfev)

@@ -8,8 +8,11 @@ import numpy as np
 
 from ..errors import DataError
 from ..modelling.losses.robust import Cauchy, Huber, RobustLoss, SoftL1
-from ..runtime.inputs.containers import is_masked_array
+from ..runtime.inputs.labels import Axis
+from ..runtime.inputs.parameters import sides_of
+from ..runtime.inputs.units import refuse_units
 from .curves import argument_names
+from .holders import by_parameter, in_unit_of, observed, rows_of
 
 NO_BOUNDS = (-np.inf, np.inf)
 LOSSES = {"linear": None, "huber": Huber, "soft_l1": SoftL1, "cauchy": Cauchy}
@@ -24,12 +27,14 @@ class Observations(NamedTuple):
     weights: np.ndarray | None  # 1/σ, as a scalar or for each row.
     root: np.ndarray | None  # Instead, the Cholesky factor of a covariance matrix that is not diagonal.
     is_finite: bool  # Whether x is known to be.
+    labels: Axis  # Of the rows.
 
 
 class Options(NamedTuple):
     solve: dict[str, Any]  # For `Solver.solve`.
     loss: type[RobustLoss] | None
     scale: float
+    limit: tuple[str, int | None] = ("maxfev", None)  # On evaluations, under the name that it was given.
 
 
 class BadCall(DataError, TypeError):
@@ -45,35 +50,37 @@ def check_start(
         if not start.size:
             raise DataError("Unable to determine number of fit parameters. Give p0.")
     else:
-        start = _real(p0, "p0").ravel()
+        start = by_parameter(p0, "p0", function).ravel()
     if method not in (None, "lm", "trf", "dogbox"):
         raise DataError("`method` must be 'trf', 'dogbox' or 'lm'.")
-    limits = None if bounds is NO_BOUNDS else _limits(bounds, start.size)
+    limits = None if bounds is NO_BOUNDS else _limits(bounds, start.size, function)
     if limits is None:
         return start, None
     if method == "lm":
         raise DataError("Method 'lm' only works for unconstrained problems. Use 'trf' or 'dogbox' instead.")
     if p0 is None:
         return np.array([_inside(*pair) for pair in limits]), limits
-    if (outside := np.flatnonzero((start < limits[:, 0]) | (start > limits[:, 1]))).size:
+    if (outside := ((start < limits[:, 0]) | (start > limits[:, 1])).nonzero()[0]).size:
         raise DataError(
             f"Initial guess is outside of provided bounds: p0[{outside[0]}] is {start[outside[0]]}."
         )
     return start, limits
 
 
-def _limits(bounds: Any, count: int) -> np.ndarray | None:
+def _limits(bounds: Any, count: int, function: Callable[..., Any]) -> np.ndarray | None:
     sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
     if not hasattr(sides, "__len__") or len(sides) != 2:
         raise DataError("`bounds` must contain 2 elements: the lower bounds, then the upper.")
     limits = np.empty((count, 2))
-    for k, side in enumerate(_real(side, "bounds") for side in sides):
+    for k, side in enumerate(
+        by_parameter(side, "bounds", function) for side in sides_of(sides, "the parameters")
+    ):
         if side.shape not in ((), (1,), (count,)):
             raise DataError(f"Inconsistent shapes between bounds and `p0`, which has {count} entries.")
         limits[:, k] = side
-    if not (limits[:, 0] < limits[:, 1]).all():
+    if np.count_nonzero(limits[:, 0] < limits[:, 1]) < count:
         raise DataError("Each lower bound must be strictly less than each upper bound.")
-    return limits if np.isfinite(limits).any() else None
+    return limits if np.count_nonzero(np.isfinite(limits)) else None
 
 
 def _inside(low: float, high: float) -> float:
@@ -89,15 +96,17 @@ def check_observations(
         raise DataError(
             f"nan_policy must be one of {{None, 'raise', 'omit'}}: {nan_policy!r} is not supported."
         )
-    y = _real(ydata, "ydata")
+    y = observed(ydata, "ydata")
     if not y.size:
         raise DataError("`ydata` must not be empty!")
     if y.ndim > 1:
         raise DataError(f"`ydata` has shape {y.shape}. Flatten it, and the function's result, with ravel().")
     is_array = isinstance(xdata, list | tuple | np.ndarray)
-    x = _real(xdata, "xdata") if is_array else xdata
+    x = observed(xdata, "xdata") if is_array else xdata
+    is_bare = type(xdata) is type(ydata) is np.ndarray and (sigma is None or type(sigma) is np.ndarray)
+    labels = {} if is_bare else rows_of(xdata, ydata, sigma, y.size)
     if sigma is not None:
-        sigma = _check_sigma(_real(sigma, "sigma"), y.size)
+        sigma = _check_sigma(in_unit_of(ydata, sigma), y.size)
 
     is_checked = nan_policy is None if check_finite is None else check_finite
     if is_checked:
@@ -106,27 +115,13 @@ def check_observations(
             require(np.isfinite(x), "xdata", "array must not contain infs or NaNs")
     elif nan_policy == "raise":
         require(~np.isnan(y), "ydata", "The input contains nan values")
-        require(~np.isnan(np.asarray(x)), "xdata", "The input contains nan values")
+        require(~np.isnan(observed(x, "xdata")), "xdata", "The input contains nan values")
     elif nan_policy == "omit":
-        x, y, sigma = _without_nan(_real(x, "xdata"), y, sigma)
+        x, y, sigma = _without_nan(observed(x, "xdata"), y, sigma)
     if isinstance(x, np.ndarray):
         x = x.view()
         x.flags.writeable = False
-    return Observations(x, y, *_weights_or_root(sigma), is_checked and is_array)
-
-
-def _real(values: Any, name: str) -> np.ndarray:
-    if type(values) is np.ndarray and values.dtype == float:
-        return values
-    if is_masked_array(values):
-        values = np.ma.filled(values.astype(float), np.nan)  # What lies under the mask is no observation.
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind != "c":
-            return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise DataError(f"`{name}` must be an array of numbers: {error}") from error
-    raise DataError(f"`{name}` is complex. Join its real and imaginary parts, or use symopt.Prediction.")
+    return Observations(x, y, *_weights_or_root(sigma), is_checked and is_array, labels)
 
 
 def require(is_good: np.ndarray, name: str, message: str) -> None:
@@ -185,6 +180,7 @@ def check_options(jac: Any, options: dict[str, Any]) -> Options:
                 f"curve_fit does not support the option {name!r}. Leave it out: derivatives are exact and "
                 f"parameters are scaled automatically. The options are {', '.join(SUPPORTED)}."
             )
+    refuse_units(options.get("f_scale"), "`f_scale`")
     loss, scale = options.get("loss", "linear"), float(options.get("f_scale", 1))
     if not isinstance(loss, str) or loss not in LOSSES:
         raise BadCall(f"curve_fit does not support the loss {loss!r}, only {', '.join(LOSSES)}.")
@@ -196,8 +192,9 @@ def check_options(jac: Any, options: dict[str, Any]) -> Options:
         if min(tolerances) < 0:
             raise DataError("`ftol`, `xtol` and `gtol` must not be negative.")
         solve["tol"] = min(max(min(tolerances), TIGHTEST), LOOSEST)
-    if evaluations := options.get("max_nfev") or options.get("maxfev"):
+    option = "max_nfev" if options.get("max_nfev") else "maxfev"
+    if evaluations := options.get(option):
         if evaluations < 0:
             raise DataError("`maxfev` and `max_nfev` must be positive.")
         solve["max_iter"] = max(int(evaluations) - 1, 1)  # The start takes one evaluation.
-    return Options(solve, LOSSES[loss], scale)
+    return Options(solve, LOSSES[loss], scale, (option, evaluations))

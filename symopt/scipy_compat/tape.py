@@ -36,7 +36,9 @@ class Tape:
         self.overwritten: dict[int, tuple[np.ndarray, Any]] = {}
         """By id, the plain arrays that a traced value was written into, and that value."""
         self.assignments = 0
-        self.was_written = self.met_pandas = False
+        self.was_written = False
+        self.met_container = False
+        """Whether an operand had arithmetic of its own, which may align labels or convert units."""
         self._captured: dict[int, tuple[np.ndarray, int]] = {}
 
     def record(self, *step: Any) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import DataError
 from . import array_functions  # noqa: F401 (fills the table of NumPy's functions)
 from .tape import Tape, TraceError
 from .traced import Traced, lift
@@ -30,7 +31,9 @@ def trace(function: Callable[..., Any], xdata: Any, start: np.ndarray) -> Traced
             "operators, NumPy's and scipy.special's ufuncs and np.where."
         ) from failure
     # NumPy reports some failed conversions as errors of its own.
-    if traced := next((e for e in (failure, failure.__cause__) if isinstance(e, TraceError)), None):
+    if traced := next(
+        (e for e in (failure, failure.__cause__) if isinstance(e, TraceError | DataError)), None
+    ):
         raise traced
     raise TraceError(
         f"it works on numbers, but on a parameter's stand-in it raised {failure!r}. Apply only operators, "
@@ -49,9 +52,9 @@ def _library_function(failure: Exception) -> str | None:
     return None
 
 
-def evaluate(function: Callable[..., Any], xdata: Any, values: Iterable[float]) -> np.ndarray:
+def evaluate(function: Callable[..., Any], xdata: Any, values: Iterable[float]) -> Any:
     with np.errstate(all="ignore"):
-        return np.asarray(_protecting(xdata, lambda data: function(data, *values)))
+        return _protecting(xdata, lambda data: function(data, *values))
 
 
 def _protecting(xdata: Any, call: Callable[[Any], Any]) -> Any:

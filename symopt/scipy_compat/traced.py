@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..runtime.inputs.containers import is_masked_array
+from ..runtime.inputs.containers import magnitudes
+from ..runtime.inputs.rounding import check_rounding
 from .operations import OPERATIONS
 from .tape import WHOLE_ARRAYS, Tape, TraceError
 
@@ -17,6 +18,9 @@ ONE_ROW = (
     "Each row must be computed from its own data alone. Normalise by a formula or by a parameter; "
     "sums and means of the data alone are fine."
 )
+
+_PLAIN = (int, complex, np.generic, list, tuple, type(None))
+_OPERAND = "An array that meets a parameter in the function"
 
 ARRAY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """The NumPy functions other than plain ufuncs, as `array_functions` writes them."""
@@ -245,15 +249,17 @@ def lift(tape: Tape, value: Any) -> Traced:
         return tape.overwritten[id(value)][1]
     if type(value) is np.ndarray and value.ndim and value.dtype.kind == "f":
         return Traced(tape, tape.capture(value), value.shape)
-    tape.met_pandas |= hasattr(value, "iloc")
-    array = np.asarray(value)
-    if array.dtype.kind == "O":
+    tape.met_container |= not isinstance(value, _PLAIN) and type(value) is not np.ndarray
+    array = np.asarray(value.magnitude if hasattr(type(value), "magnitude") else value)
+    if array.dtype.kind == "O" and any(isinstance(entry, Traced) for entry in array.flat):
         return _lift_objects(tape, array)
+    if array.dtype.kind == "O" and isinstance(value, _PLAIN) and any(entry is None for entry in array.flat):
+        raise TraceError("it gives None where a number is needed. Is a `return` missing?")
+    array = magnitudes(value, _OPERAND)
+    check_rounding({_OPERAND: array})
     if array.dtype.kind == "c":
         unit = Traced(tape, tape.record("imaginary_unit"))
         return unit * array.imag + array.real
-    if array.dtype.kind not in "biuf" or (is_masked_array(value) and value.mask.any()):
-        raise TraceError(f"a parameter meets a {type(value).__name__} that is not plain numbers.")
     if array.ndim or array.dtype == bool:
         return Traced(tape, tape.capture(array), array.shape)
     return Traced(tape, tape.constant(float(array)))
@@ -261,10 +267,6 @@ def lift(tape: Tape, value: Any) -> Traced:
 
 def _lift_objects(tape: Tape, array: np.ndarray) -> Traced:
     """An array of parameters, such as np.array(p)[group]."""
-    if not any(isinstance(entry, Traced) for entry in array.flat):
-        if any(entry is None for entry in array.flat):
-            raise TraceError("it gives None where a number is needed. Is a `return` missing?")
-        return lift(tape, array.astype(float))
     if not array.ndim:
         return lift(tape, array.item())
     _, firsts, choices = np.unique(

@@ -1,7 +1,7 @@
 # The quick way in for small fits, where Python's validation would take longer than the solve. It accepts only
 # what is plainly right, and declines anything else without saying why: Python has the last word.
 
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport rint
 
@@ -46,7 +46,7 @@ cdef inline double plain_number(value) noexcept:
     """NaN unless it is a float, or an int that a float holds exactly."""
     cdef int overflow
     cdef long long whole
-    if PyFloat_Check(value):
+    if type(value) is float or type(value) is FLOAT64:  # Another subclass may carry a unit.
         return PyFloat_AS_DOUBLE(value)
     if type(value) is int:
         whole = PyLong_AsLongLongAndOverflow(value, &overflow)
@@ -66,7 +66,8 @@ cdef bint read_vector(array, Py_buffer* view) except -1:
     return False
 
 
-cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float)
+cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float), FLOAT64 = numpy.float64
+cdef double EXACT = 2.0**53 - 1  # Integers that convert to no more than this were not rounded.
 cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that Python converts without a word
 
 
@@ -160,6 +161,7 @@ cdef class Shortcut(Workspace):
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
         cdef Py_buffer view
+        cdef Range allowed
         cdef list columns = [None] * self.columns
         if self.columns and type(data) is not dict:
             return None
@@ -168,9 +170,12 @@ cdef class Shortcut(Workspace):
                 if type(key) is str or hasattr(key, "name"):
                     continue
                 return None
+            allowed = self.allowed[k]
             if type(value) is list:
                 value = numpy.array([plain_number(entry) for entry in <list>value])
             elif type(value) is NDARRAY and value.dtype is not DOUBLE:
+                if value.dtype.kind != "f":
+                    allowed.low, allowed.high = max(allowed.low, -EXACT), min(allowed.high, EXACT)
                 value = value.astype(DOUBLE) if value.ndim == 1 and value.dtype.char in REALS else None
             if read_vector(value, &view):
                 values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
@@ -181,7 +186,7 @@ cdef class Shortcut(Workspace):
             if columns[k] is not None:
                 return None
             columns[k], found = value, found + 1
-            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, self.allowed[k], False), threads):
+            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, allowed, False), threads):
                 return None
             for t in range(e.terms):
                 e.term[t].column[k], e.term[t].stride[k] = values, stride

@@ -115,7 +115,7 @@ def test_changed_values_are_never_stale_and_compile_at_most_once_more():
 def test_values_that_are_not_finite_on_the_way():
     assert_agrees(lambda x, a, h, c: c + a / (1 + np.exp(h * np.log(x))), X, Y)
     assert_agrees(lambda x, a, b: np.where(x > 1, a * np.sqrt(x - 1), 0) + b, X, Y)
-    with pytest.raises(ValueError, match=r"not finite at the start.*\[0\]"):
+    with pytest.raises(ValueError, match=r"not finite at p0.*\[0\]"):
         so.curve_fit(lambda x, a, b: a * np.log(x) + b, X, Y)
     with pytest.raises(ValueError, match=r"row 0.*xdata"):
         so.curve_fit(lambda x, a, b: a * np.sqrt(x - b), X, Y)

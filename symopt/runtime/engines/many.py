@@ -11,7 +11,7 @@ from ...errors import ConvergenceWarning, DataError
 from ..abi import Limits, Records
 from ..compiled.program import Program
 from ..inputs.batch_inputs import Batch
-from ..inputs.containers import is_dask
+from ..inputs.libraries import is_dask
 from ..inputs.parameters import Parameters
 from ..results.base_result import BaseResult
 from ..results.batch_result import BatchResult

@@ -7,6 +7,8 @@ import numpy as np
 
 from ..abi import Answer
 from ..compiled.program import Program
+from ..inputs.entries import check_consistent
+from ..inputs.labels import Entries
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
@@ -32,6 +34,8 @@ class History:
     """From trials on the first minibatches."""
     recent: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Fading sums over the rows: of 1, of the loss less that at the start, and of |loss| at the start."""
+    entries: tuple[Entries, ...] = ()
+    """The labels that later minibatches must keep to."""
 
     @property
     def eta(self) -> float:
@@ -53,6 +57,9 @@ def take_step(program: Program, inputs: Inputs, earlier: State | None, eta: floa
     given, recipe, method = inputs.parameters, training.recipe, training.recipe.key
     memory = earlier.memory if earlier and (earlier.method, earlier.layout) == (method, given.layout) else {}
     history, iteration = memory.get("history") or History(given.x.copy()), earlier.iteration if earlier else 0
+    if inputs.entries:
+        check_consistent(inputs.entries, history.entries, "an earlier minibatch")
+        history = replace(history, entries=history.entries or inputs.entries)
     automatic, decay = math.isnan(eta) and recipe.option("eta") is None, 0.0
     if automatic:
         if not history.rates or memory.get("rows_seen", math.inf) < _ROWS_TO_JUDGE:
@@ -74,7 +81,9 @@ def take_step(program: Program, inputs: Inputs, earlier: State | None, eta: floa
         if not (automatic and history.has_risen(1 if early else 10)):
             return State(x, given.layout, iteration + 1, None, {**stepper.memory, "history": history}, method)
     if automatic and early and history.attempt + 1 < ATTEMPTS:
-        afresh = {"history": History(history.start, history.attempt + 1, history.rates)}
+        afresh = {
+            "history": History(history.start, history.attempt + 1, history.rates, entries=history.entries)
+        }
         state = State(history.start, given.layout, iteration, None, afresh, method)
         return take_step(program, inputs.starting_at(history.start), state, math.nan)
     answer = Answer(STATUSES.index("unstable"), given.x.tobytes(), loss * training.rows, iteration, 1)

@@ -11,7 +11,18 @@ from ...errors import DataError
 from ..signature import Signature, Variable
 from .columns import as_rows
 from .containers import listed, name_of, unconverted
-from .parameters import Layout, check_bounds, check_fixed, flatten_start, layout_of, named_start
+from .entries import check_entries
+from .labels import Entries, agreed, axes_of, check_rows
+from .parameters import (
+    Layout,
+    check_bounds,
+    check_fixed,
+    flatten_start,
+    is_pair,
+    layout_of,
+    named_start,
+    sides_of,
+)
 from .stack import Stack
 from .validation import Inputs, check_inputs, check_missing, pick_data
 
@@ -40,6 +51,7 @@ class Batch:
     bounds: tuple[Bound, ...]
     fixed: np.ndarray
     missing: str
+    entries: tuple[Entries, ...]
 
     @property
     def size(self) -> int:
@@ -52,7 +64,7 @@ class Batch:
         """A batch like this one, with each stack's array replaced."""
 
         def changed(stack: Stack) -> Stack:
-            return replace(stack, array=array_of(stack))
+            return replace(stack, array=array_of(stack), axes=())
 
         return replace(
             self,
@@ -81,7 +93,8 @@ class Batch:
         for name, stack in zip(self.layout.names, self.starts, strict=True):
             start[name], bounds[name] = stack.take(self.shape, fits)[0], (low[name], high[name])
         fixed = self.layout.unflatten(self.fixed)
-        return check_inputs(self.signature, start, data, bounds=bounds, fixed=fixed, missing=self.missing)
+        inputs = check_inputs(self.signature, start, data, bounds=bounds, fixed=fixed, missing=self.missing)
+        return replace(inputs, entries=self.entries)
 
 
 def check_batch(signature: Signature, start: Any, data: Any, bounds: Any, fixed: Any, missing: str) -> Batch:
@@ -105,15 +118,16 @@ def check_batch(signature: Signature, start: Any, data: Any, bounds: Any, fixed:
         own_bounds,
         check_fixed(layout, fixed),
         missing,
+        check_entries(signature, start, data, bounds, fixed),
     )
 
 
 def _starts(signature: Signature, start: Any) -> tuple[Stack, ...]:
     count, values = len(signature.params), named_start(signature, start)
     if values is None and isinstance(start, list | tuple) and len(start) == count:
-        values = [unconverted(value, "The start") for value in start]
+        values = list(start)
         scalars = not any(variable.shape or variable.rank for variable in signature.params)
-        if scalars and count > 1 and all(value.shape == (count,) for value in values):
+        if scalars and count > 1 and all(unconverted(v, "The start").shape == (count,) for v in values):
             raise DataError(f"The start could be {count} starts, or each parameter's in turn. {_ADVICE}")
     elif values is None:
         try:
@@ -128,25 +142,30 @@ def _start(variable: Variable, value: Any) -> Stack:
     what = f"The start of {variable.name}"
     array, own = unconverted(value, what), variable.shape
     as_column = len(own) == 1 and array.shape[-2:] == (*own, 1) and (own != (1,) or array.ndim == 2)
-    return Stack(what, array, min((variable.rank or len(own)) + as_column, array.ndim))
+    return Stack(
+        what, array, min((variable.rank or len(own)) + as_column, array.ndim), axes_of(value, variable.name)
+    )
 
 
 def _column(variable: Variable, value: Any) -> Stack:
     what = f"The data for {variable.name}"
     array, own = unconverted(value, what), variable.shape
     if variable.rank:
-        stack = Stack(what, array, min(variable.rank, array.ndim))
+        stack = Stack(what, array, min(variable.rank, array.ndim), axes_of(value, variable.name))
         as_rows(variable, np.broadcast_to(0.0, stack.inner_shape))  # Refuses a table of the wrong rank.
         return stack
     if array.shape[max(array.ndim - len(own), 0) :] != own:
         needed = ", ".join(map(str, ("batch…", "rows", *own)))
         raise DataError(f"{what} has shape {array.shape}, but must be ({needed}), or {own} for all rows.")
-    return Stack(what, array[None] if array.shape == own else array, len(own) + 1)
+    if array.shape == own:
+        return Stack(what, array[None], len(own) + 1)
+    return Stack(what, array, len(own) + 1, axes_of(value, variable.name))
 
 
 def _rows(columns: list[tuple[str, Stack]]) -> int:
     """The rows of a term with these columns."""
     counts = {name: stack.inner_shape[0] for name, stack in columns if stack.inner_shape[0] != 1}
+    check_rows({name: (s.array, s.axes, len(s.batch_shape)) for name, s in columns if name in counts})
     if len(set(counts.values())) > 1:
         found = listed((f"{name} has {n}" for name, n in counts.items()), 12)
         raise DataError(
@@ -165,15 +184,15 @@ def _split_bounds(layout: Layout, bounds: Any) -> tuple[Any, tuple[Bound, ...]]:
     shared, own = dict(bounds), []
     for key, pair in bounds.items():
         span, shape = layout.locate(key, "bounds")
-        if not (isinstance(pair, tuple | list) or np.ndim(pair)) or len(pair) != 2:
+        if not is_pair(pair):
             continue
-        shared[key] = list(pair)
-        for upper, given in enumerate(pair):
+        shared[key] = sides_of(pair, name_of(key))
+        for upper, given in enumerate(shared[key]):
             what = f"The {'upper' if upper else 'lower'} bound of {name_of(key)}"
             array = unconverted(given, what)
             if array.ndim <= len(shape) or (len(shape) == 1 and array.shape == (*shape, 1) != (1, 1)):
                 continue
-            values = Stack(what, array, len(shape))
+            values = Stack(what, array, len(shape), axes_of(given, name_of(key)))
             if any(n not in (1, m) for n, m in zip(values.inner_shape, shape, strict=True)):
                 raise DataError(
                     f"{what} has shape {array.shape}, which must end in the parameter's, {shape}."
@@ -188,6 +207,11 @@ def _split_bounds(layout: Layout, bounds: Any) -> tuple[Any, tuple[Bound, ...]]:
 
 
 def _batch_shape(stacks: list[Stack]) -> tuple[int, ...]:
+    labelled = [stack for stack in stacks if stack.axes]
+    for back in range(1, 1 + max((len(stack.batch_shape) for stack in labelled), default=0)):
+        along = (s for s in labelled if len(s.batch_shape) >= back and s.batch_shape[-back] > 1)
+        advice = "Give them the same dimensions with .broadcast_like() or .transpose()"
+        agreed(((f"t{s.what[1:]}", s.axes[len(s.batch_shape) - back]) for s in along), "fits", advice)
     try:
         return np.broadcast_shapes(*(stack.batch_shape for stack in stacks))
     except ValueError:

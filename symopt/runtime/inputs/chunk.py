@@ -13,6 +13,7 @@ from .batch_inputs import Batch
 from .columns import convert, data_of, rows_last
 from .indices import check_indices
 from .requirements import requirements_of, violations
+from .rounding import is_large, may_round
 
 
 class Chunk:
@@ -21,11 +22,9 @@ class Chunk:
     def __init__(self, batch: Batch, fits: range) -> None:
         self.batch, self.fits = batch, fits
         signature, count = batch.signature, len(fits)
-        self.columns = [
-            # A copy of a strided column costs less than the cache misses of every pass over it.
-            convert(variable, np.ascontiguousarray(stack.take(batch.shape, fits)))
-            for variable, stack in zip(signature.data, batch.columns, strict=True)
-        ]
+        given = [stack.take(batch.shape, fits) for stack in batch.columns]
+        # A copy of a strided column costs less than the cache misses of every pass over it.
+        self.columns = list(map(convert, signature.data, map(np.ascontiguousarray, given), strict=True))
         self.extents = tuple(
             n
             for variable, column in zip(signature.data, self.columns, strict=True)
@@ -47,7 +46,8 @@ class Chunk:
                 self._check_values(number, term, kept)
                 in_range = in_range and (not term.indexing or self._all_in_range(number, term, kept))
         if not in_range:
-            self._check_indices()
+            self._check_each(self._all_shared([name for t in signature.terms for name in _index_names(t)]))
+        self._check_rounding(given)
 
     def _read_parameters(self) -> None:
         batch, layout = self.batch, self.batch.layout
@@ -153,10 +153,16 @@ class Chunk:
             return False
         return True
 
-    def _check_indices(self) -> None:
-        """Through the validation of a single solve, once if it would see the same indices for every fit."""
-        names = [name for term in self.batch.signature.terms for name in _index_names(term)]
-        shared = self._all_shared(names)
+    def _check_rounding(self, given: list[np.ndarray]) -> None:
+        batch = self.batch
+        held = [s for k, s in enumerate(batch.starts) if self.fixed[:, batch.layout.span(k)].any()]
+        stacks, arrays = [*batch.columns, *held], [*given, *(s.take(batch.shape, self.fits) for s in held)]
+        if any(map(may_round, arrays)):
+            pairs = zip(stacks, arrays, strict=True)
+            self._check_each(all(s.shared or not is_large(a.real.astype(float)) for s, a in pairs))
+
+    def _check_each(self, shared: bool) -> None:
+        """Through the validation of a single solve; once, if what is in doubt is `shared` by all fits."""
         for i in np.flatnonzero(~self.bad_start & ~self.bad_data):
             try:
                 self.batch.check_one(self.fits[i])

@@ -4,7 +4,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -13,6 +13,10 @@ import numpy as np
 from ...errors import DataError
 from ..signature import LARGEST, SIGNS, Signature, Subscript, Variable
 from .containers import ByName, as_doubles, as_numbers, keys_of, listed, name_of, pick
+from .labels import Label, axes_of, is_default
+from .libraries import computed, is_pandas
+from .rounding import LARGEST_EXACT
+from .units import refuse_units
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class Parameters:
     high: np.ndarray
     fixed: np.ndarray
     layout: Layout
+    held: dict[str, np.ndarray] = field(default_factory=dict)
+    """The fixed values that are too large for doubles to hold all integers, as they were given."""
 
     def on_bounds(self, x: np.ndarray) -> np.ndarray:
         return ((x <= self.low) | (x >= self.high)) & ~self.fixed
@@ -140,7 +146,7 @@ def _equally_long(signature: Signature, tables: list[Variable]) -> bool:
 def check_parameters(signature: Signature, start: Any, bounds: Any = None, fixed: Any = ()) -> Parameters:
     x, layout = flatten_start(signature, start)
     low, high = check_bounds(signature, layout, bounds)
-    if not (inside := np.isfinite(x) & (low <= x) & (x <= high)).all():
+    if np.count_nonzero(inside := np.isfinite(x) & (low <= x) & (x <= high)) < x.size:
         j = int(inside.argmin())
         variable = signature.params[bisect_right(layout.offsets, j) - 1]
         raise DataError(
@@ -149,7 +155,18 @@ def check_parameters(signature: Signature, start: Any, bounds: Any = None, fixed
     for k, variable in enumerate(signature.params):
         if "nonzero" in variable.assumptions and not x[layout.span(k)].all():
             raise DataError(f"The start of {variable.name} is 0, but its symbol is declared nonzero.")
-    return Parameters(x, low, high, check_fixed(layout, fixed) | (low == high), layout)
+    mask = check_fixed(layout, fixed) | (low == high)
+    held = large_values(signature, start, x * mask, layout) if np.count_nonzero(mask) else {}
+    return Parameters(x, low, high, mask, layout, held)
+
+
+def large_values(signature: Signature, start: Any, x: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
+    """The start's own numbers wherever x is too large for doubles to hold all integers."""
+    if not (large := (np.abs(x) >= LARGEST_EXACT).nonzero()[0]).size:
+        return {}
+    parts = split_start(signature, start) or [start]
+    exact = np.concatenate([as_numbers(part, "The start").astype(object) for part in parts], axis=None)
+    return {f"The value of {layout.label(j)}": exact[j : j + 1] for j in large}
 
 
 def _objection(variable: Variable, value: float, low: float, high: float) -> str:
@@ -166,15 +183,52 @@ def declared_sign(variable: Variable) -> str | None:
 
 def named_start(signature: Signature, start: Any) -> list[Any] | None:
     """Each parameter's value in a start that names them; None for any other start."""
+    names = [variable.name for variable in signature.params]
+    if type(start) not in (list, tuple, dict, np.ndarray):
+        start = _by_labels(start, names)
     keys = keys_of(start)
     # A pandas Series without labels is a sequence.
     if keys is None or (not isinstance(start, Mapping) and all(isinstance(key, int) for key in keys)):
         return None
-    names = [variable.name for variable in signature.params]
     values = pick(start, names, "The start")
+    keys = start if isinstance(start, Mapping) else keys  # A Dataset's coordinates are no parameters.
     if unknown := [name for name in map(name_of, keys) if name not in names]:
         raise DataError(f"{listed(unknown)} in the start is not a parameter. They are {listed(names, 12)}.")
     return values
+
+
+def _by_labels(start: Any, names: list[str]) -> Any:
+    """A mapping, if the start's first axis is labelled with the parameters. Otherwise it stays as it is."""
+    if is_pandas(start) and start.shape[1:] == (1,) and isinstance(start.columns[0], int | np.integer):
+        start = start.iloc[:, 0]
+    if isinstance(start, tuple):
+        labellings = [getattr(start, "_fields", ())]
+    else:
+        axes = () if isinstance(start, list) else axes_of(start := computed(start), "the start")
+        labellings = [
+            labels for axis in axes[:1] for key, labels in axis.items() if key is not Label.DIMENSION
+        ]
+    for labels in labellings:
+        if keys_of(start) is None and not set(names).isdisjoint(map(name_of, labels)):
+            return dict(zip(labels, start, strict=True))
+        if (
+            getattr(start, "ndim", 0) == 1
+            and set(labels) == set(range(len(labels)))
+            and not is_default(labels)
+        ):
+            raise DataError(
+                f"The start is numbered {listed(labels, 12)}, but is read by position. Sort it by its "
+                "index, or pass .to_numpy() to drop the numbers."
+            )
+    return start
+
+
+def split_start(signature: Signature, start: Any) -> list[Any] | None:
+    """Each parameter's value as it was given; None if the start is one array."""
+    if type(start) not in (list, tuple) and (named := named_start(signature, start)) is not None:
+        return named
+    is_split = isinstance(start, list | tuple) and len(start) == len(signature.params)
+    return list(start) if is_split and not all(map(np.isscalar, start)) else None
 
 
 def flatten_start(
@@ -182,12 +236,10 @@ def flatten_start(
 ) -> tuple[np.ndarray, Layout]:
     """A new flat vector from a mapping, a sequence in the order of the parameters, or a flat vector."""
     names = [variable.name for variable in signature.params]
-    if (named := named_start(signature, start)) is not None:
-        values = named
+    if (parts := split_start(signature, start)) is not None:
+        values = parts
     elif start is None or isinstance(start, set | frozenset):
         raise DataError(f"The start must be a mapping, or a sequence in the order {listed(names, 12)}.")
-    elif isinstance(start, list | tuple) and len(start) == len(names) and not all(map(np.isscalar, start)):
-        values = list(start)
     else:
         array = as_doubles(as_numbers(start, "The start"), "The start")
         if len(names) == 1 and array.ndim > 1 and (signature.params[0].shape or signature.params[0].rank):
@@ -219,11 +271,12 @@ def check_bounds(signature: Signature, layout: Layout, bounds: Any) -> tuple[np.
         span, shape = layout.locate(key, "bounds")
         if pair is None:
             continue
-        if not (isinstance(pair, tuple | list) or np.ndim(pair)) or len(pair) != 2:
+        if not is_pair(pair):
             raise DataError(f"The bounds of {name_of(key)} must be a pair (low, high), with None for open.")
+        lower, upper = sides_of(pair, name_of(key))
         for limits, given, tighter, side in (
-            (low, pair[0], np.maximum, "lower"),
-            (high, pair[1], np.minimum, "upper"),
+            (low, lower, np.maximum, "lower"),
+            (high, upper, np.minimum, "upper"),
         ):
             if given is not None:
                 what = f"The {side} bound of {name_of(key)}"
@@ -242,10 +295,24 @@ def check_bounds(signature: Signature, layout: Layout, bounds: Any) -> tuple[np.
     return low, high
 
 
+def is_pair(pair: Any) -> bool:
+    return (
+        bool(isinstance(pair, tuple | list) or (np.ndim(pair) and not hasattr(pair, "columns")))
+        and len(pair) == 2
+    )
+
+
+def sides_of(pair: Any, name: str) -> list[Any]:
+    """Iterating over some containers, such as a table's column, would leave their unit behind."""
+    if not isinstance(pair, tuple | list):
+        refuse_units(pair, f"The pair of bounds of {name}")
+    return list(pair)
+
+
 def check_fixed(layout: Layout, fixed: Any) -> np.ndarray:
     """The flat mask of a list of parameters or entries, or of a mapping from parameters to masks."""
     mask = np.zeros(layout.size, bool)
-    if fixed is None:
+    if fixed is None or (type(fixed) is tuple and not fixed):
         return mask
     if not isinstance(fixed, Mapping):
         for span, _ in layout.select(fixed, "fixed").values():
@@ -253,12 +320,13 @@ def check_fixed(layout: Layout, fixed: Any) -> np.ndarray:
         return mask
     for key, given in fixed.items():
         span, shape = layout.locate(key, "fixed")
-        if np.asarray(given).dtype != bool:
+        what = f"The mask of {name_of(key)} in fixed"
+        if (flags := as_numbers(given, what)).dtype != bool:
             raise DataError(
                 "fixed lists the parameters to hold at their start, or maps them to boolean masks. "
                 f"Put the value of {name_of(key)} in the start."
             )
-        mask[span] |= _spread(np.asarray(given), shape, f"The mask of {name_of(key)} in fixed")
+        mask[span] |= _spread(flags, shape, what)
     return mask
 
 

@@ -56,7 +56,12 @@ def violations(values: np.ndarray, low: float, high: float, integer: bool) -> np
 
 def is_plainly_valid(variable: Variable, column: np.ndarray) -> bool:
     """A quick verdict on a short column, which spares small problems the general checks."""
-    return column.size <= BLOCK and violations(column, variable.low, variable.high, variable.integer) is None
+    if column.size > BLOCK:
+        return False
+    if variable.integer:
+        return violations(column, variable.low, variable.high, True) is None
+    # These find NaN too, and start sooner than min and max.
+    return variable.low <= column.item(column.argmin()) and column.item(column.argmax()) <= variable.high
 
 
 def check_values(signature: Signature, data: Data, term: int, already: set[str]) -> int:

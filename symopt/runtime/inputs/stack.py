@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .containers import as_doubles, as_numbers
+from .labels import Axis
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Stack:
     what: str
     array: Any
     inner: int
+    axes: tuple[Axis, ...] = ()
+    """The labels that it came with, until they have been checked."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """The one validation that starts and data pass before they reach compiled code."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,9 +10,13 @@ from ...errors import DataError
 from ..signature import Signature
 from .columns import Data, as_rows, convert, data_of, has_rows
 from .containers import as_numbers, listed, pick
+from .entries import check_entries
 from .indices import check_indices
+from .labels import Entries, axes_of, check_rows
+from .libraries import computed
 from .parameters import Parameters, check_parameters
 from .requirements import check_values, is_plainly_valid
+from .rounding import check_rounding
 
 
 class NoRowsLeft(DataError):
@@ -22,6 +27,8 @@ class NoRowsLeft(DataError):
 class Inputs:
     parameters: Parameters
     data: Data
+    entries: tuple[Entries, ...] = ()
+    """The labels that later data must keep to."""
 
     def starting_at(self, x: np.ndarray) -> Inputs:
         return replace(self, parameters=replace(self.parameters, x=x))
@@ -37,9 +44,9 @@ def check_inputs(
     missing: str = "raise",
 ) -> Inputs:
     parameters = check_parameters(signature, start, bounds, fixed)
-    checked = check_data(signature, data, missing)
+    checked = check_data(signature, data, missing, held=parameters.held)
     check_indices(signature, parameters.layout, checked)
-    return Inputs(parameters, checked)
+    return Inputs(parameters, checked, check_entries(signature, start, data, bounds, fixed))
 
 
 def check_missing(missing: Any) -> None:
@@ -55,18 +62,27 @@ def pick_data(signature: Signature, data: Any) -> list[Any]:
     return pick(data, names, "The data") if names else []
 
 
-def check_data(signature: Signature, data: Any, missing: str = "raise", first_row: int = 0) -> Data:
+def check_data(
+    signature: Signature,
+    data: Any,
+    missing: str = "raise",
+    first_row: int = 0,
+    held: Mapping[str, np.ndarray] | None = None,
+) -> Data:
+    """`held` are the fixed parameters' large values, from which the data's may be subtracted."""
     check_missing(missing)
-    names, given = [variable.name for variable in signature.data], pick_data(signature, data)
-    columns = [
-        convert(variable, as_rows(variable, as_numbers(value, f"The data for {variable.name}")))
-        for variable, value in zip(signature.data, given, strict=True)
-    ]
+    names, given = [v.name for v in signature.data], list(map(computed, pick_data(signature, data)))
+    arrays, columns = {}, []
+    for variable, value in zip(signature.data, given, strict=True):
+        what = f"The data for {variable.name}"
+        arrays[what] = as_numbers(value, what)
+        columns.append(convert(variable, as_rows(variable, arrays[what])))
+    check_rounding({**arrays, **held} if held else arrays)
     with_rows = [
         [k for k in term.columns if has_rows(signature.data[k], columns[k])] for term in signature.terms
     ]
     for used in with_rows:
-        check_alignment({names[k]: given[k] for k in used}, [len(columns[k]) for k in used])
+        check_alignment({names[k]: (given[k], columns[k]) for k in used})
     checked = data_of(signature, columns, [len(columns[used[0]]) if used else 1 for used in with_rows])
     checked = replace(checked, first_row=first_row) if first_row else checked
     if signature.plain and all(map(is_plainly_valid, signature.data, columns, strict=True)):
@@ -83,21 +99,17 @@ def check_data(signature: Signature, data: Any, missing: str = "raise", first_ro
     return replace(checked, zero_weights=zero_weights) if zero_weights else checked
 
 
-def check_alignment(given: dict[str, Any], lengths: list[int]) -> None:
-    """Refuse one term's columns if they cannot be paired row by row."""
+def check_alignment(given: dict[str, tuple[Any, Any]]) -> None:
+    """Refuse one term's columns, each as given and as an array, if they cannot be paired row by row."""
+    lengths = [len(array) for _, array in given.values()]
     if len(set(lengths)) > 1:
         counts = listed((f"{name} has {n}" for name, n in zip(given, lengths, strict=True)), 12)
         advice = " Give a value that all rows share as one number." if 1 in lengths else ""
         raise DataError(f"The data differ in their number of rows: {counts}.{advice}")
     if 0 in lengths:
         raise DataError(f"The data for {listed(given)} is empty.")
-    labelled = [(name, value.index) for name, value in given.items() if hasattr(value, "iloc")]
-    for name, index in labelled[1:]:
-        if not index.equals(labelled[0][1]):
-            raise DataError(
-                f"The pandas indexes of {labelled[0][0]} and {name} differ, so their rows may not match. "
-                "Align them in one DataFrame, or pass .to_numpy() to pair them by position."
-            )
+    if any(type(value) is not np.ndarray for value, _ in given.values()):
+        check_rows({name: (array, axes_of(value, name), 0) for name, (value, array) in given.items()})
 
 
 def _omit_missing(signature: Signature, data: Data, term: int, used: list[int]) -> Data:

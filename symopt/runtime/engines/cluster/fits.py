@@ -15,7 +15,8 @@ lazy from distributed import as_completed
 from ...abi import Limits, Records
 from ...compiled.program import Program
 from ...inputs.batch_inputs import Batch
-from ...inputs.containers import is_dask
+from ...inputs.containers import unconverted
+from ...inputs.libraries import is_dask
 from ...inputs.stack import Stack
 from ...results.batch_uncertainty import records_for
 from ..threads import solve_batch
@@ -81,7 +82,7 @@ def _blocks_of(stack: Stack, chunks: list[tuple[int, ...]], cuts: list[list[slic
 
 def _solve_block(pickled: bytes, bare: Batch, limits: Limits, deadline: float, *arrays: Any) -> Records:
     remaining = iter(arrays)
-    batch = bare.with_arrays(bare.shape, lambda stack: np.asanyarray(next(remaining)))
+    batch = bare.with_arrays(bare.shape, lambda stack: unconverted(next(remaining), stack.what))
     limits = replace(limits, max_time=max(deadline - time.time(), 0))
     return solve_batch(deserialise(pickled), batch, limits, lambda count: None)
 

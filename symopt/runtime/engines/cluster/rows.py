@@ -12,8 +12,9 @@ from ....errors import DataError
 from ...abi import Limits
 from ...compiled.program import Program
 from ...inputs.columns import Data, as_rows, packed
-from ...inputs.containers import is_dask, unconverted
+from ...inputs.containers import unconverted
 from ...inputs.indices import check_indices
+from ...inputs.libraries import is_dask
 from ...inputs.parameters import Layout, Parameters
 from ...inputs.validation import Inputs, NoRowsLeft, check_alignment, check_data, check_missing, pick_data
 from ...signature import Signature
@@ -61,7 +62,7 @@ def _not_here() -> DataError:
 
 
 def check_chunks(
-    program: Program, layout: Layout, data: Any, missing: str, limits: Limits | None
+    program: Program, parameters: Parameters, data: Any, missing: str, limits: Limits | None
 ) -> ChunkedData:
     """Validate every chunk, on the workers."""
     if program.stochastic:
@@ -71,14 +72,18 @@ def check_chunks(
         )
     check_missing(missing)
     signature, pickled = program.signature, serialise(program)
+    given, layout = pick_data(signature, data), parameters.layout
     columns = [
         as_rows(variable, unconverted(value, f"The data for {variable.name}"))
-        for variable, value in zip(signature.data, pick_data(signature, data), strict=True)
+        for variable, value in zip(signature.data, given, strict=True)
     ]
+    if is_dask(data):  # One frame's columns share its index, which would take a pass to compare.
+        given = columns
+    check = partial(_check_block, pickled, layout, parameters.held, missing)
     blocks = [
-        dask.delayed(partial(_check_block, pickled, layout, missing, term, first), name="check")(*arrays)
+        dask.delayed(partial(check, term, first), name="check")(*arrays)
         for term in range(len(signature.terms))
-        for first, arrays in _cut(signature, term, columns)
+        for first, arrays in _cut(signature, term, given, columns)
     ]
     # A cluster can spill to disk, but a local scheduler would have to hold all the data in memory.
     if current_client() is not None:
@@ -93,11 +98,13 @@ def check_chunks(
     return ChunkedData((), (), tuple(rows), zero_weights=zero_weights, blocks=tuple(blocks), worker=worker)
 
 
-def _cut(signature: Signature, term: int, columns: list[Any]) -> Iterator[tuple[int, list[Any]]]:
+def _cut(
+    signature: Signature, term: int, given: list[Any], columns: list[Any]
+) -> Iterator[tuple[int, list[Any]]]:
     """Each chunk of a term's rows: the number of its first, and its part of each of the term's columns."""
     used = {k: columns[k] for k in signature.terms[term].columns}
     long = [k for k in used if not signature.data[k].rank and used[k].ndim > len(signature.data[k].shape)]
-    check_alignment({signature.data[k].name: used[k] for k in long}, [len(used[k]) for k in long])
+    check_alignment({signature.data[k].name: (given[k], used[k]) for k in long})
     lengths = (used[k].chunks[0] if is_dask(used[k]) else (len(used[k]),) for k in long)
     chunks = tuple(filter(None, max(lengths, key=len, default=(1,))))
     parts = []
@@ -113,14 +120,20 @@ def _cut(signature: Signature, term: int, columns: list[Any]) -> Iterator[tuple[
 
 
 def _check_block(
-    pickled: bytes, layout: Layout, missing: str, term: int, first: int, *arrays: Any
+    pickled: bytes,
+    layout: Layout,
+    held: dict[str, np.ndarray],
+    missing: str,
+    term: int,
+    first: int,
+    *arrays: Any,
 ) -> Data | None:
     signature = deserialise(pickled).signature
     alone = replace(signature, terms=(signature.terms[term],))
     given = {v.name: np.zeros((1,) * v.rank or v.shape) for v in signature.data}  # For other terms' columns
     given.update(zip((signature.data[k].name for k in alone.terms[0].columns), arrays, strict=True))
     try:
-        data = check_data(alone, given, missing, first_row=first)
+        data = check_data(alone, given, missing, first_row=first, held=held)
     except NoRowsLeft:
         return None
     check_indices(alone, layout, data)
