@@ -101,7 +101,7 @@ def check_observations(
         raise DataError("`ydata` must not be empty!")
     if y.ndim > 1:
         raise DataError(f"`ydata` has shape {y.shape}. Flatten it, and the function's result, with ravel().")
-    is_array = isinstance(xdata, list | tuple | np.ndarray)
+    is_array = isinstance(xdata, (np.ndarray, list, tuple))
     x = observed(xdata, "xdata") if is_array else xdata
     is_bare = type(xdata) is type(ydata) is np.ndarray and (sigma is None or type(sigma) is np.ndarray)
     labels = {} if is_bare else rows_of(xdata, ydata, sigma, y.size)
@@ -120,7 +120,7 @@ def check_observations(
         x, y, sigma = _without_nan(observed(x, "xdata"), y, sigma)
     if isinstance(x, np.ndarray):
         x = x.view()
-        x.flags.writeable = False
+        x.setflags(write=False)
     return Observations(x, y, *_weights_or_root(sigma), is_checked and is_array, labels)
 
 

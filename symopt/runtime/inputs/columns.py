@@ -55,9 +55,10 @@ class Data:
 
 def data_of(signature: Signature, columns: Sequence[np.ndarray], rows: Sequence[int]) -> Data:
     """The record for converted columns, unchecked."""
-    pairs = list(zip(signature.data, columns, strict=True))
-    extents = tuple(n for variable, column in pairs for n in column.shape[: variable.rank])
-    return Data(tuple(columns), tuple(row_stride(*pair) for pair in pairs), tuple(rows), extents)
+    pairs = zip(signature.data, columns, strict=True)
+    extents = [n for variable, column in pairs if variable.rank for n in column.shape[: variable.rank]]
+    strides = tuple(map(row_stride, signature.data, columns, strict=True))
+    return Data(tuple(columns), strides, tuple(rows), tuple(extents))
 
 
 def packed(signature: Signature, data: Data, copy: bool = False) -> Data:

@@ -1,7 +1,7 @@
 """Whatever holds the user's numbers, as NumPy arrays; and mappings keyed by symbols or names."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from functools import partial
@@ -66,16 +66,16 @@ def pick(mapping: Any, names: Iterable[str], what: str) -> list[Any]:
         raise DataError(
             f"{what} must map symbols or their names to values, not be a {type(mapping).__name__}."
         )
-    found: dict[str, list[Any]] = {}
-    for key in keys:
-        found.setdefault(name_of(key), []).append(key)
-    names = list(names)
+    keys, names = list(keys), list(names)
+    found = {name_of(key): key for key in keys}
     if absent := [name for name in names if name not in found]:
         present = f" It has {listed(found, 12)}." if found else ""
         raise DataError(f"{what} has no value for {listed(absent, 12)}.{present}")
-    if repeated := [name for name in names if len(found[name]) > 1]:
-        raise DataError(f"{what} has more than one value for {listed(repeated)}.")
-    return [mapping[found[name][0]] for name in names]
+    if len(found) < len(keys):
+        counts = Counter(map(name_of, keys))
+        if repeated := [name for name in names if counts[name] > 1]:
+            raise DataError(f"{what} has more than one value for {listed(repeated)}.")
+    return [mapping[found[name]] for name in names]
 
 
 def listed(items: Iterable[Any], most: int = 5, total: int | None = None) -> str:

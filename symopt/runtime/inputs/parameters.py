@@ -18,6 +18,8 @@ from .libraries import computed, is_pandas
 from .rounding import LARGEST_EXACT
 from .units import refuse_units
 
+_OPEN = np.array([-np.inf]), np.array([np.inf])  # Repeating these is quicker than np.full.
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -257,7 +259,7 @@ def flatten_start(
 
 def check_bounds(signature: Signature, layout: Layout, bounds: Any) -> tuple[np.ndarray, np.ndarray]:
     """Flat lower and upper bounds, infinite where open, with the symbols' assumptions folded in."""
-    low, high = np.full(layout.size, -np.inf), np.full(layout.size, np.inf)
+    low, high = _OPEN[0].repeat(layout.size), _OPEN[1].repeat(layout.size)
     for k, variable in enumerate(signature.params):
         if variable.low > -LARGEST:
             low[layout.span(k)] = variable.low
