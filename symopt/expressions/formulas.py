@@ -8,19 +8,24 @@ import sympy as sp
 from ..errors import ModelError
 from .faddeeva import restore_faddeeva
 from .functions import Entry
-from .intermediates import Let, as_expression
+from .intermediates import Let, as_expression, with_lets
 
 
 def as_formula(value: Any, what: str) -> Any:
     """One expression, a matrix expression, or a tuple for a list or an explicit matrix."""
     if not isinstance(value, list | tuple | sp.MatrixBase | sp.Tuple) and getattr(value, "ndim", 0) != 1:
-        return restore_faddeeva(as_expression(value, what))
+        return as_one_formula(value, what)
     if not len(value):
         raise ModelError(f"{what} is an empty list.")
-    entries = tuple(restore_faddeeva(as_expression(entry, what)) for entry in value)
+    entries = tuple(map(restore_faddeeva, with_lets(*(as_expression(entry, what) for entry in value))))
     if any(entry.is_Matrix for entry in entries):
         raise ModelError(f"{what} is a list that holds a matrix. List scalars, or give one column.")
     return entries
+
+
+def as_one_formula(value: Any, what: str) -> Any:
+    """A user's expression, in a form that the rest of symopt may walk."""
+    return restore_faddeeva(*with_lets(as_expression(value, what)))
 
 
 def expressions_of(formula: Any) -> tuple[sp.Expr, ...]:

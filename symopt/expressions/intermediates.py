@@ -1,11 +1,14 @@
 """`let`: named intermediate results, and the traversals that see through them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import count
 from typing import Any
 
 import sympy as sp
 
 from ..errors import ModelError
+from .sharing import DEEPEST, name_parts, operands, post_order, with_operands
 
 _ANCHOR_SPACING = 16
 
@@ -29,6 +32,9 @@ class Let(sp.Dummy):
         # Pickle recurses. Visiting evenly spaced ancestors first, oldest first, bounds its depth.
         return _restore, (self._anchors, self.definition, self.name, self.dummy_index)
 
+    def __deepcopy__(self, memo: Any) -> Let:
+        return self
+
     def doit(self, **hints: Any) -> sp.Expr:
         return expand_lets(self)
 
@@ -47,7 +53,18 @@ def let(expr: Any, name: str | None = None) -> Any:
         return expr.applyfunc(lambda entry: let(entry, name))
     expr = as_expression(expr, "The argument of let")
     # A matrix expression is a shared node as it stands.
-    return expr if expr.is_Atom or expr.is_Matrix else Let(expr, name)
+    return expr if expr.is_Atom or expr.is_Matrix else Let(with_lets(expr)[0], name)
+
+
+def with_lets(*exprs: Any) -> tuple[Any, ...]:
+    """The expressions, with the lets that SymPy needs to walk them. Most need none, and stay as they are."""
+    numbers = count(1)
+    return name_parts(exprs, lambda part: part if part.is_Atom else Let(part, f"part{next(numbers)}"))
+
+
+def shown(value: Any) -> str:
+    """The repr of a wrong argument, which may well be a whole formula."""
+    return repr(*with_lets(value)) if isinstance(value, sp.Basic) else repr(value)
 
 
 def as_expression(value: Any, what: str) -> sp.Expr:
@@ -67,23 +84,12 @@ def subexpressions(
     exprs: Iterable[sp.Basic], parts_of: Callable[[Any], tuple[sp.Basic, ...]] | None = None
 ) -> Iterator[sp.Basic]:
     """Every distinct subexpression, through lets, with parts before the whole and no recursion."""
-    seen: set[sp.Basic] = set()
-    stack = [(expr, False) for expr in reversed(list(exprs))]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            yield expr
-        elif expr not in seen:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend((part, False) for part in reversed((parts_of or parts)(expr)))
+    return post_order(exprs, parts_of or parts)
 
 
 def parts(expr: sp.Basic) -> tuple[sp.Basic, ...]:
     """The direct parts of an expression; an array's label and shape are not among them."""
-    if isinstance(expr, Let):
-        return (expr.definition,)
-    return () if isinstance(expr, sp.MatrixSymbol | sp.IndexedBase | sp.Idx) else expr.args
+    return (expr.definition,) if isinstance(expr, Let) else operands(expr)
 
 
 def lets_in(exprs: Iterable[sp.Basic]) -> list[Let]:
@@ -91,13 +97,15 @@ def lets_in(exprs: Iterable[sp.Basic]) -> list[Let]:
     return [expr for expr in subexpressions(exprs) if isinstance(expr, Let)]
 
 
-def rebuild(root: Any, rule: Callable[[Any, tuple[Any, ...]], Any]) -> Any:
+def rebuild(
+    root: Any, rule: Callable[[Any, tuple[Any, ...]], Any], parts: Callable[[Any], tuple[Any, ...]] = parts
+) -> Any:
     """Rewrite from the leaves up, through lets, which stay opaque.
 
     `rule` gets each subexpression with its rewritten parts, and gives None to keep the operation.
     """
     new: dict[sp.Basic, Any] = {}
-    for expr in subexpressions([root]):
+    for expr in subexpressions([root], parts):
         args = tuple(new[part] for part in parts(expr))
         if (ruled := rule(expr, args)) is not None:
             new[expr] = ruled
@@ -105,10 +113,8 @@ def rebuild(root: Any, rule: Callable[[Any, tuple[Any, ...]], Any]) -> Any:
             new[expr] = expr
         elif isinstance(expr, Let):
             new[expr] = let(args[0], expr.name)
-        elif isinstance(expr, sp.re | sp.im):  # Evaluating would expand the whole argument.
-            new[expr] = expr.func(*args, evaluate=False)
         else:
-            new[expr] = expr.func(*args)
+            new[expr] = with_operands(expr, args)
     return new[root]
 
 
@@ -129,10 +135,12 @@ def expand_lets(expr: Any) -> Any:
     return expr.xreplace(expanded)
 
 
-def expanded_size(exprs: Iterable[sp.Basic]) -> int:
-    """The number of nodes in the expressions' trees once their lets are expanded."""
+def expanded_size(exprs: Iterable[sp.Basic]) -> float:
+    """The number of nodes in the expressions' trees once their lets are expanded; infinite if too deep."""
     exprs = list(exprs)
-    size: dict[sp.Basic, int] = {}
+    size: dict[sp.Basic, float] = {}
+    height: dict[sp.Basic, int] = {}
     for expr in subexpressions(exprs):
-        size[expr] = 1 + sum(size[part] for part in parts(expr))
+        height[expr] = (not isinstance(expr, Let)) + max((height[part] for part in parts(expr)), default=0)
+        size[expr] = 1.0 + sum(size[part] for part in parts(expr)) if height[expr] <= DEEPEST else math.inf
     return sum(size[expr] for expr in exprs)

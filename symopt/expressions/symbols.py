@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..errors import ModelError
-from .intermediates import Let, parts, subexpressions
+from .intermediates import Let, parts, shown, subexpressions
 
 Variable = sp.Symbol | sp.MatrixSymbol | sp.IndexedBase
 
@@ -32,7 +32,7 @@ def as_parameters(params: Any) -> tuple[Any, ...]:
     if isinstance(params, Variable):
         params = [params]
     if isinstance(params, str | set | frozenset) or not isinstance(params, Iterable | sp.MatrixBase):
-        raise ModelError(f"params must be a list of SymPy symbols, not {params!r}.")
+        raise ModelError(f"params must be a list of SymPy symbols, not {shown(params)}.")
     params = tuple(params)
     if not params:
         raise ModelError("params is empty: list at least one parameter.")
@@ -40,7 +40,7 @@ def as_parameters(params: Any) -> tuple[Any, ...]:
     for param in params:
         if not isinstance(param, Variable) or isinstance(param, Let):
             raise ModelError(
-                f"The parameter {param!r} is not a Symbol, a MatrixSymbol or an IndexedBase. "
+                f"The parameter {shown(param)} is not a Symbol, a MatrixSymbol or an IndexedBase. "
                 "List the symbols themselves, and arrays whole."
             )
         if param in seen:

@@ -9,7 +9,7 @@ from sympy.matrices.expressions.applyfunc import ElementwiseApplyFunction
 from sympy.printing.str import StrPrinter
 
 from ..errors import ModelError
-from ..expressions.intermediates import Let, expand_lets, expanded_size, subexpressions
+from ..expressions.intermediates import Let, expand_lets, expanded_size, replace_through_lets, subexpressions
 from ..expressions.symbols import Variable, variables_in
 from ..runtime.formula import OPERATORS, Callee, Formula, Step
 from .arrays import factors_of, may_be_written_out
@@ -100,7 +100,7 @@ def _written_out(expr: Any) -> Any:
     if isinstance(expr, sp.Trace):
         return sp.Add(*(expr.arg[k, k] for k in range(expr.arg.rows)))
     if isinstance(expr, sp.Product):
-        return sp.Mul(*(expand_lets(factor).xreplace({index: k}) for factor, index, k in factors_of(expr)))
+        return sp.Mul(*(replace_through_lets(factor, {index: k}) for factor, index, k in factors_of(expr)))
     return plain_condition(expr)
 
 

@@ -9,9 +9,8 @@ import sympy as sp
 
 from ..errors import ModelError
 from ..expressions.complexes import complex_parts, is_complex, observed_symbols, split
-from ..expressions.faddeeva import restore_faddeeva
-from ..expressions.formulas import as_formula, expressions_of, map_formula, scalars_of
-from ..expressions.intermediates import as_expression
+from ..expressions.formulas import as_formula, as_one_formula, expressions_of, map_formula, scalars_of
+from ..expressions.intermediates import shown
 from ..expressions.symbols import as_parameters, check_scalars, check_variables, variables_in
 from .losses.base import ABOVE_ZERO, PredictionLoss
 from .losses.robust import RobustLoss
@@ -102,13 +101,13 @@ class ObjectiveTerm(Term):
     likelihood: bool = False
 
     def __post_init__(self) -> None:
-        f = restore_faddeeva(as_expression(self.f, "The objective"))
+        f = as_one_formula(self.f, "The objective")
         if f.is_Matrix and f.shape != (1, 1):
             raise ModelError(f"The objective must be a scalar, not shape {f.shape}. Use Residuals or so.dot.")
         if is_complex(f):
             raise ModelError("The objective is complex. Minimise its Abs, or fit it as Residuals.")
         if self.likelihood not in (True, False):
-            raise ModelError(f"likelihood must be True or False, not {self.likelihood!r}.")
+            raise ModelError(f"likelihood must be True or False, not {shown(self.likelihood)}.")
         self._normalise(f=f[0, 0] if isinstance(f, sp.MatrixBase) else f)
 
     @property
@@ -123,7 +122,7 @@ class ObjectiveTerm(Term):
         )
 
     def _rewritten(self, rewrite: Callable[[Any], Any]) -> dict[str, Any]:
-        f = rewrite(self.f)
+        f = as_one_formula(rewrite(self.f), "The objective")
         return {"f": f[0, 0] if isinstance(f, sp.MatrixBase) else f}
 
 
@@ -137,7 +136,7 @@ class ResidualsTerm(Term):
         if not isinstance(self.loss, RobustLoss | None):
             raise ModelError(
                 f"The loss of Residuals must be so.Huber(scale), so.SoftL1(scale) or so.Cauchy(scale), "
-                f"not {self.loss!r}. For a likelihood, use Prediction."
+                f"not {shown(self.loss)}. For a likelihood, use Prediction."
             )
         self._normalise(r=as_formula(self.r, "A residual"))
 
@@ -184,7 +183,7 @@ class PredictionTerm(Term):
         if not isinstance(self.loss, PredictionLoss):
             raise ModelError(
                 f"The loss of a Prediction must be one such as so.Gaussian(y) or so.Poisson(y), not "
-                f"{self.loss!r}. For a robust loss, use Residuals(prediction - y, params, loss)."
+                f"{shown(self.loss)}. For a robust loss, use Residuals(prediction - y, params, loss)."
             )
         self._normalise(y=as_formula(self.y, "The prediction"))
         self.loss.refuse_complex(self.y)

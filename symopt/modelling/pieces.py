@@ -5,6 +5,8 @@ from typing import Literal
 
 import sympy as sp
 
+from ..expressions.intermediates import replace_through_lets
+
 Noise = Literal["estimated", "expected", "observed"] | None
 """Where error bars come from: the residuals' spread, the Fisher matrix, the Hessian, or nowhere."""
 
@@ -26,7 +28,7 @@ class Piece:
 
     @property
     def value(self) -> sp.Expr:
-        return self.loss.xreplace(dict(zip(self.slots, self.outputs, strict=True)))
+        return replace_through_lets(self.loss, dict(zip(self.slots, self.outputs, strict=True)))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,15 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 from ..errors import ModelError
 from ..expressions.complexes import is_complex
 from ..expressions.functions import Dot, as_column
-from ..expressions.intermediates import Let, as_expression, expanded_size, rebuild, subexpressions
+from ..expressions.intermediates import (
+    Let,
+    as_expression,
+    expanded_size,
+    rebuild,
+    shown,
+    subexpressions,
+    with_lets,
+)
 from ..expressions.symbols import Variable, as_parameters, variables_in
 from .formulation import Formulation
 
@@ -102,19 +110,19 @@ def _variable(problem: Formulation, key: Any) -> Any:
             f"{sp.srepr(known[variable.name])}, and the substitution {sp.srepr(variable)}."
         )
     raise ModelError(
-        f"Cannot substitute for {key}: the keys are the problem's own symbols, arrays whole, or their names "
-        f"({', '.join(sorted(known))})."
+        f"Cannot substitute for {shown(key)}: the keys are the problem's own symbols, arrays whole, or their "
+        f"names ({', '.join(sorted(known))})."
     )
 
 
 def _value(old: Any, value: Any) -> Any:
     what = f"The value of {old.name}"
     if isinstance(old, sp.MatrixSymbol):
-        value = as_column(value, what)
+        (value,) = with_lets(as_column(value, what))
         if value.shape != old.shape:
             raise ModelError(f"{what} has shape {value.shape}, but {old.name} has shape {old.shape}.")
     else:
-        value = as_expression(value, what)
+        (value,) = with_lets(as_expression(value, what))
         if value.is_Matrix or isinstance(value, sp.IndexedBase | sp.Lambda):
             raise ModelError(f"{what} must be a scalar, not {value}.")
     never_real = not value.is_Matrix and _with_real_leaves(value).is_extended_real is False
@@ -154,14 +162,14 @@ def check_sign(old: Any, value: Any, *, must_prove: bool) -> None:
     for assumption, (keeps, breaks) in _SIGNS.items():
         if not getattr(old, f"is_{assumption}"):
             continue
-        shown = value.expr if isinstance(value, sp.Lambda) else value
-        real = _with_real_leaves(shown)
+        body = value.expr if isinstance(value, sp.Lambda) else value
+        real = _with_real_leaves(body)
         unproved = must_prove and not getattr(real, keeps) and not real.has(AppliedUndef)
         if getattr(real, breaks) or unproved:
             declared = "positive" if old.is_positive else "negative" if old.is_negative else assumption
             raise ModelError(
                 f"{old.name} is declared {declared}, and SymPy may have simplified the model on that, but "
-                f"its value {shown} {'might not be' if unproved else 'is not'}. Declare the new symbols' "
+                f"its value {body} {'might not be' if unproved else 'is not'}. Declare the new symbols' "
                 "signs, as in sp.Symbol('u', positive=True), which a solve then keeps; or use a map that "
                 f"keeps the sign, such as exp(u); or declare {old.name} without it."
             )

@@ -1,18 +1,31 @@
 """One row's derivatives and metrics as SymPy matrices, in the user's own symbols."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from ..expressions.complexes import is_complex
-from ..expressions.intermediates import Let, expand_lets, expanded_size, let, lets_in
+from ..errors import ModelError
+from ..expressions.complexes import is_complex, split
+from ..expressions.intermediates import (
+    Let,
+    expand_lets,
+    expanded_size,
+    let,
+    parts,
+    rebuild,
+    replace_through_lets,
+    subexpressions,
+)
+from ..expressions.sharing import operands
 from ..expressions.undefined import from_partials, to_partials
 from .metrics import form_of
 from .pieces import Piece, Row
 
 _LARGEST_EXPANSION = 2000
+_LARGEST_INTEGRAL = 100_000
 
 
 class Calculus:
@@ -21,21 +34,39 @@ class Calculus:
     def __init__(self, params: Sequence[sp.Symbol]) -> None:
         self.params = tuple(params)
         self._of_lets: dict[tuple[Let, sp.Symbol], sp.Expr] = {}
+        self._partial, self._is_complex = cache(real_derivative), cache(is_complex)
+        self._stand_ins = cache(lambda k: (sp.Dummy(), sp.Dummy()))
 
     def derivative(self, expr: sp.Expr, param: sp.Symbol) -> sp.Expr:
-        for inner in lets_in([expr]):
-            if (inner, param) not in self._of_lets:
+        for inner in subexpressions([expr], lambda e: () if (e, param) in self._of_lets else parts(e)):
+            if isinstance(inner, Let) and (inner, param) not in self._of_lets:
                 self._of_lets[inner, param] = let(self._chain(inner.definition, param))
         return self._chain(expr, param)
 
     def _chain(self, expr: sp.Expr, param: sp.Symbol) -> sp.Expr:
-        if expr.has(sp.Integral):  # A let may hold the variable of integration.
-            expr = expand_lets(expr)
-        through = (real_derivative(expr, inner) * self._of_lets[inner, param] for inner in expr.atoms(Let))
-        return sp.Add(real_derivative(expr, param), *through)
+        if integrals := expr.atoms(sp.Integral):  # A let may hold the variable of integration.
+            if expanded_size(integrals) > _LARGEST_INTEGRAL:
+                raise ModelError("An Integral holds a formula that is too large for SymPy to differentiate.")
+            expr = expr.xreplace({integral: expand_lets(integral) for integral in integrals})
+        # The steps of a recurrence differ only in their lets, so SymPy's slow `diff` sees one of them.
+        stand_ins, values, slopes = {}, {}, {param: sp.S.One}
+        for k, inner in enumerate(sorted(expr.atoms(Let), key=lambda inner: inner.dummy_index)):
+            (u, v), slope = self._stand_ins(k), self._of_lets[inner, param]
+            if expr.has(*_REAL_ONLY) and self._is_complex(inner):  # These have no complex derivative.
+                stand_ins[inner] = u + sp.I * v
+                (values[u], values[v]), (slopes[u], slopes[v]) = split(inner), split(slope)
+            else:
+                stand_ins[inner], values[u], slopes[u] = u, inner, slope
+        shape = _renamed(expr, stand_ins)
+        return sp.Add(*(_renamed(self._partial(shape, u), values) * d for u, d in slopes.items() if d != 0))
 
     def jacobian(self, exprs: Sequence[sp.Expr]) -> sp.Matrix:
         return sp.Matrix([[self.derivative(expr, param) for param in self.params] for expr in exprs])
+
+
+def _renamed(expr: sp.Expr, names: dict[Any, Any]) -> sp.Expr:
+    """Unlike `xreplace`, this does not make SymPy expand a real or an imaginary part."""
+    return rebuild(expr, lambda part, args: names.get(part), operands) if names else expr
 
 
 def real_derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
@@ -119,7 +150,7 @@ def output_weights(piece: Piece, kind: str) -> sp.Matrix:
 
 
 def _at_outputs(piece: Piece, matrix: sp.Matrix) -> sp.Matrix:
-    return matrix.xreplace(dict(zip(piece.slots, piece.outputs, strict=True)))
+    return replace_through_lets(matrix, dict(zip(piece.slots, piece.outputs, strict=True)))
 
 
 def readable(matrix: Any) -> sp.Matrix:

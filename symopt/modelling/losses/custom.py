@@ -10,9 +10,10 @@ import sympy as sp
 
 from ...errors import ModelError
 from ...expressions.formulas import expressions_of, map_formula
-from ...expressions.intermediates import Let, expand_lets
+from ...expressions.intermediates import Let, lets_in, replace_through_lets, subexpressions
 from ...expressions.symbols import variables_in
 from ..pieces import Piece, Row, new_slots
+from ..symbolic import Calculus, readable
 from .base import PredictionLoss
 
 _SAMPLES = 48
@@ -56,11 +57,11 @@ class Loss(PredictionLoss):
         def each(change: Callable[[Any], Any]) -> dict[str, Any]:
             return {name: map_formula(formula, change) for name, formula in formulas.items()}
 
-        formulas = each(lambda expr: rewrite(expand_lets(expr).xreplace(hidden)))
+        formulas = each(lambda expr: rewrite(replace_through_lets(expr, hidden)))
         if variables_in(e for formula in formulas.values() for e in expressions_of(formula)).isdisjoint(
             hidden
         ):
-            formulas = each(lambda expr: expr.xreplace({dummy: name for name, dummy in hidden.items()}))
+            formulas = each(lambda expr: replace_through_lets(expr, {v: k for k, v in hidden.items()}))
         return replace(self, **formulas)
 
     def row(self, prediction: Any, params: Sequence[Any]) -> Row:
@@ -84,24 +85,23 @@ def _piece(
     predicted: Sequence[sp.Expr], names: Sequence[sp.Symbol], loss: sp.Expr, metric: Sequence[sp.Expr]
 ) -> Piece:
     slots = new_slots(len(names))
-    loss = expand_lets(loss)
+    (loss,) = readable(sp.Matrix([loss]))
     if metric:
-        matrix = sp.ImmutableMatrix(len(names), len(names), [expand_lets(entry) for entry in metric])
+        matrix = readable(sp.ImmutableMatrix(len(names), len(names), metric))
         if not matrix.is_symmetric():
             raise ModelError("The metric of Loss must be symmetric.")
         if flaw := _flaw(loss, matrix, names):
             raise ModelError(f"The metric of Loss {flaw}. It must be positive semidefinite.")
     else:
-        real = {symbol: sp.Dummy(real=True) for symbol in loss.free_symbols if not symbol.is_real}
-        matrix = sp.ImmutableMatrix(sp.hessian(loss.xreplace(real), [real.get(n, n) for n in names]))
-        matrix = matrix.replace(sp.DiracDelta, lambda *args: 0).xreplace({v: k for k, v in real.items()})
+        calculus = Calculus(names)
+        matrix = readable(sp.ImmutableMatrix(calculus.jacobian(calculus.jacobian([loss]))))
         if flaw := _flaw(loss, matrix, names):
             raise ModelError(
                 f"The Hessian of the loss in its outputs {flaw}, so it cannot serve as the metric. "
                 "Give Loss a metric=, such as the Fisher matrix or the identity."
             )
-    to_slots = dict(zip(names, slots, strict=True))
-    return Piece(tuple(predicted), slots, loss.xreplace(to_slots), matrix.xreplace(to_slots))
+    loss, matrix = replace_through_lets(sp.Tuple(loss, matrix), dict(zip(names, slots, strict=True)))
+    return Piece(tuple(predicted), slots, loss, matrix)
 
 
 def _flaw(loss: sp.Expr, matrix: sp.ImmutableMatrix, names: Sequence[sp.Symbol]) -> str | None:
@@ -112,16 +112,17 @@ def _flaw(loss: sp.Expr, matrix: sp.ImmutableMatrix, names: Sequence[sp.Symbol])
     """
     if matrix.is_zero_matrix:
         return "vanishes"
-    if loss.atoms(sp.core.function.AppliedUndef):
+    if any(isinstance(part, sp.core.function.AppliedUndef) for part in subexpressions([loss])):
         return None
-    symbols = sorted(loss.free_symbols | matrix.free_symbols, key=str)
+    exprs = [loss, *matrix, *(inner.definition for inner in lets_in([loss, *matrix]))]
+    symbols = sorted({s for expr in exprs for s in expr.free_symbols if not isinstance(s, Let)}, key=str)
     generator = random.Random(0)
     for sample in range(_SAMPLES):
         point = {symbol: sp.Float(generator.random()) for symbol in symbols}
         for name in names:
             sign = 1 if name.is_nonnegative else generator.choice((-1, 1))
             point[name] = sp.Float(sign * generator.random() * 10 ** (sample % 3))
-        values = [loss.xreplace(point), *matrix.xreplace(point)]
+        values = replace_through_lets(sp.Tuple(loss, *matrix), point)
         if not all(value.is_number and value.evalf().is_real for value in values):
             continue
         numbers = np.array(values[1:], dtype=float).reshape(matrix.shape)
