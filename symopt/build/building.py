@@ -4,19 +4,25 @@ import atexit
 import json
 import os
 import re
+import select
+import signal
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import IO
 
 from ..errors import BuildError
+from ..runtime.compiled.time_limit import POLL_SECONDS, check_time
 from . import cython_process
 from .toolchain import Compiler, link_flags
 
 MACROS = ("-DNDEBUG", "-DCYTHON_CLINE_IN_TRACEBACK=0", "-DCYTHON_PEP489_MULTI_PHASE_INIT=0")
 """They leave out boilerplate, which is much of a small module's compile time."""
 MESSAGE_LENGTH = 4000
+_GUARD = 'exec 3<&0; (read _ <&3; kill -9 0) & "$@" </dev/null; status=$?; kill $!; wait; exit $status'
+"""Runs a command, and ends its process group if the input closes, as it does when this process is killed."""
 
 
 class Translator:
@@ -42,19 +48,15 @@ class Translator:
         process = self.start()
         assert process.stdin and process.stdout
         messages = []
-        try:
-            process.stdin.write(json.dumps(str(source)).encode() + b"\n")
-            for output in process.stdout:
-                line = output.decode(errors="replace").rstrip()
-                if line == cython_process.DONE:
-                    return source.with_suffix(".c")
-                if line == cython_process.FAILED:
-                    break
-                messages.append(line)
-            raise BuildError("Cython failed on the generated code:\n" + "\n".join(messages)[:MESSAGE_LENGTH])
-        except BaseException:
-            self.stop()  # Or a late answer would be taken for the next file's.
-            raise
+        process.stdin.write(json.dumps(str(source)).encode() + b"\n")
+        for output in _lines(process.stdout):
+            line = output.decode(errors="replace").rstrip()
+            if line == cython_process.DONE:
+                return source.with_suffix(".c")
+            if line == cython_process.FAILED:
+                break
+            messages.append(line)
+        raise BuildError("Cython failed on the generated code:\n" + "\n".join(messages)[:MESSAGE_LENGTH])
 
     def stop(self) -> None:
         if self.process:
@@ -79,12 +81,29 @@ os.register_at_fork(after_in_child=_translator.release)
 
 def build(name: str, render: Callable[[], str], compiler: Compiler, folder: Path) -> Path:
     """Compile the rendered text in the scratch `folder`. Call from one thread at a time."""
-    _translator.start()
-    text = render()
-    source = folder / f"{name}.pyx"
-    source.write_text(text, encoding="utf-8")
-    flags = re.findall(r"^# distutils: extra_compile_args = (-fno-[a-z-]+)$", text, re.MULTILINE)
-    return _compile(_translator.translate(source), flags, libraries(text), compiler)
+    check_time()
+    try:
+        _translator.start()
+        text = render()
+        source = folder / f"{name}.pyx"
+        source.write_text(text, encoding="utf-8")
+        flags = re.findall(r"^# distutils: extra_compile_args = (-fno-[a-z-]+)$", text, re.MULTILINE)
+        return _compile(_translator.translate(source), flags, libraries(text), compiler)
+    except BaseException:
+        _translator.stop()  # Or a late answer would be taken for the next file's.
+        raise
+
+
+def _lines(pipe: IO[bytes]) -> Iterator[bytes]:
+    """Of an unbuffered pipe, for as long as there is time."""
+    waiting = select.poll()
+    waiting.register(pipe, select.POLLIN)
+    while True:
+        check_time()
+        if waiting.poll(1000 * POLL_SECONDS):
+            if not (line := pipe.readline()):
+                return
+            yield line
 
 
 def libraries(text: str) -> list[str]:
@@ -111,12 +130,33 @@ def _compile(source: Path, flags: list[str], needed: list[str], compiler: Compil
         *(source.name, "-o", target.name),
         *(f"-l{library}" for library in needed),
     ]
-    run = subprocess.run(
-        command, cwd=source.parent, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
-    if run.returncode or not target.exists():
+    status, messages = _run(command, source.parent)
+    if status or not target.exists():
         raise BuildError(
-            f"The C compiler failed with status {run.returncode}. Check CC and CFLAGS, if they are set.\n"
-            f"{' '.join(command)}\n{run.stderr[:MESSAGE_LENGTH]}"
+            f"The C compiler failed with status {status}. Check CC and CFLAGS, if they are set.\n"
+            f"{' '.join(command)}\n{messages[:MESSAGE_LENGTH]}"
         )
     return target
+
+
+def _run(command: list[str], folder: Path) -> tuple[int, str]:
+    """A compiler starts programs of its own, so it is stopped as a group. Its files stay in `folder`."""
+    with subprocess.Popen(
+        ["/bin/sh", "-c", _GUARD, "sh", *command],
+        bufsize=0,
+        cwd=folder,
+        env={**os.environ, "TMPDIR": str(folder)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        process_group=0,
+    ) as process:
+        assert process.stdout
+        try:
+            messages = b"".join(_lines(process.stdout))
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+        finally:
+            process.wait()
+    return process.returncode, messages.decode(errors="replace")

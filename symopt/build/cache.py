@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.util import module_from_spec, spec_from_file_location
@@ -25,6 +25,7 @@ lazy from filelock import FileLock
 
 from .. import templates
 from ..errors import BuildError
+from ..runtime.compiled.time_limit import POLL_SECONDS, check_time
 from ..version import __version__
 from .toolchain import Compiler, find_compiler, package_folder
 lazy from .building import build
@@ -69,12 +70,24 @@ def load(key: str, render: Callable[[], str], packages: Iterable[str] = tuple(VE
     compiler = find_compiler()
     name = entry_name(key, packages, compiler)
     if name not in _loaded:
-        with _loading:  # A second thread would be handed a module that is still initialising.
+        with _one_at_a_time():
             if name not in _loaded:
                 _loaded[name] = (
                     _open(PREBUILT, name) or _open(cache_folder(), name) or _build(name, render, compiler)
                 )
     return _loaded[name]
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """A second thread would be handed a module that is still initialising."""
+    lock = _loading
+    while not lock.acquire(timeout=POLL_SECONDS):
+        check_time()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def entry_name(key: str, packages: Iterable[str], compiler: Compiler) -> str:
@@ -159,7 +172,7 @@ def _build(name: str, render: Callable[[], str], compiler: Compiler) -> ModuleTy
     folder = cache_folder()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(lock := folder / f"{name}.lock"):
+        with FileLock(lock := folder / f"{name}.lock").acquire(cancel_check=check_time):  # type: ignore[arg-type]
             try:
                 module = _open(folder, name) or _publish(folder, name, render, compiler)
             finally:

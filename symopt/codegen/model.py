@@ -9,6 +9,7 @@ from ..graph.problem import LoweredProblem, triangle_of
 from ..methods import Metric
 from ..modelling.formulation import Formulation
 from ..runtime.abi import PASSES
+from ..runtime.compiled.time_limit import check_time
 from .size_limits import MOST_IN_FORMULA, check_size
 lazy from .module import module_source  # A warm start prints no code.
 
@@ -30,7 +31,10 @@ class Model:
 
     def source(self, passes: Iterable[str]) -> str:
         """The Cython module that holds these passes."""
-        plans = {name: self._lowered().plans(name) for name in passes}
+        plans = {}
+        for name in passes:
+            check_time()
+            plans[name] = self._lowered().plans(name)
         return module_source(self.signature, plans, self._has_rows)
 
     def prepare(self, passes: Iterable[str]) -> None:

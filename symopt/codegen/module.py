@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from ..graph.schedule import schedule
 from ..graph.sinks import Plan
 from ..runtime.abi import PASSES
+from ..runtime.compiled.time_limit import check_time
 from ..runtime.signature import Signature
 from . import vector_math
 from .accumulation import with_scales_apart
@@ -45,6 +46,7 @@ def _pass(
 ) -> Pass:
     kernels = []
     for number, body in enumerate(plan.bodies):
+        check_time()
         body = replace(body, sinks=list(map(with_scales_apart, body.sinks)))
         scheduled = schedule(body.sinks, has_rows)
         check_size("The derivatives need", scheduled.operations, MOST_IN_PASS)

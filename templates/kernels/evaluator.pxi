@@ -12,6 +12,7 @@ cdef enum:
     TILE_ROWS = 256         # Whitened rows absorbed at a time
 
 cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays starting a thread
+cdef double START_SECONDS = 0.1    # The time past the limit that the first pass may take
 cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef struct Buffer:
@@ -102,7 +103,13 @@ cdef double pass_work(Evaluator* e, int name) noexcept nogil:
 
 
 cdef inline void check_time(Evaluator* e) noexcept nogil:
-    check_clock(e.clock, e.evaluations > 1)  # The start is always evaluated, to have a state to return.
+    check_clock(e.clock, e.evaluations > 1)  # A start that has been evaluated is a state to return.
+
+
+cdef void check_inside_pass(void* evaluator) noexcept nogil:
+    """Only on the thread that called the solve."""
+    cdef Evaluator* e = <Evaluator*>evaluator
+    check_clock(e.clock, e.evaluations > 1 or now() > e.clock.deadline + START_SECONDS)
 
 
 cdef inline void call_kernel(Sweep* sweep, Call* call, Buffer* work) noexcept nogil:
@@ -138,7 +145,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
         atomic_store(&e.clock.stop, OUT_OF_MEMORY)
         return
     call.out = scratch.tile.data
-    while call.start < stop:
+    while call.start < stop and not atomic_load(&e.clock.stop):
         call.stop = min(call.start + tile_rows, stop)
         call_kernel(sweep, &call, &scratch.work)
         absorb_rows(out, e.space.d + 1, call.out, (call.stop - call.start) * per_row, call.column_step)
@@ -155,7 +162,7 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
         visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out, thread)
         start += sweep.slice_rows
         if thread == 0:
-            check_time(sweep.evaluator)
+            check_inside_pass(sweep.evaluator)
 
 
 cdef void chunk_task(void* context, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -213,15 +220,18 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
     cdef int threads = min(chunks, threads_that_pay(sweep, work))
     cdef double began = now()
+    cdef Idle idle = Idle(check_inside_pass, e)
     if not reserve(&e.partial, 8 + size * (chunks if threads > 1 else 1)):
         e.clock.stop = OUT_OF_MEMORY
     elif threads > 1:
-        run_tasks(chunk_task, sweep, chunks, threads)
-        for chunk in range(chunks):
+        run_tasks(chunk_task, sweep, chunks, threads, &idle)
+        for chunk in range(0 if e.clock.stop else chunks):
             add_chunk(sweep, e.partial.data + chunk * size)
     else:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
+            if e.clock.stop:
+                break
             add_chunk(sweep, e.partial.data)
     note_time(sweep, work, threads, now() - began)
 
@@ -261,10 +271,10 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
 
 cdef void load_kernels(Evaluator* e, int name) noexcept with gil:
     cdef Py_ssize_t t
-    with <Owner>e.clock.owner:
-        for t, address in enumerate((<Passes>e.clock.owner).host.kernels.addresses(PASS_NAMES[name])):
-            e.kernels[name * e.terms + t] = <Kernel><size_t>address
-        e.loaded[name] = True
+    cdef Passes owner = <Passes>e.clock.owner
+    with owner:
+        for t, address in enumerate(owner.host.addresses(PASS_NAMES[name], owner.is_over)):
+            e.kernels[name * e.terms + t], e.loaded[name] = <Kernel><size_t>address, True
 
 
 cdef void run_remotely(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept with gil:

@@ -1,7 +1,7 @@
 # The time limit, Ctrl-C, and the way back to Python from code that runs without the GIL.
 
 from cpython.exc cimport PyErr_CheckSignals
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
 
 cdef extern from * nogil:
     """
@@ -49,6 +49,12 @@ cdef class Owner:
     def interrupt(self):
         """Stop soon. Any thread may call this."""
         atomic_store(&self.clock.stop, INTERRUPTED)
+
+    def is_over(self):
+        """For Python that runs on the solve's behalf."""
+        if not self.clock.stop and now() > self.clock.deadline:
+            atomic_store(&self.clock.stop, MAX_TIME)
+        return atomic_load(&self.clock.stop) != 0
 
     cdef poll(self):
         PyErr_CheckSignals()

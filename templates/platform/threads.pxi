@@ -14,10 +14,14 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_unlock(pthread_mutex_t*)
     int pthread_cond_init(pthread_cond_t*, const void*)
     int pthread_cond_destroy(pthread_cond_t*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
+    int pthread_cond_timedwait(pthread_cond_t*, pthread_mutex_t*, const timespec*)
     int pthread_cond_signal(pthread_cond_t*)
 
 ctypedef void (*Task)(void* context, Py_ssize_t index, int thread) noexcept nogil
+
+cdef struct Idle:  # What the caller does now and then while it waits for the others
+    void (*call)(void* context) noexcept nogil
+    void* context
 
 cdef struct Team:
     Task task
@@ -32,13 +36,24 @@ cdef struct Team:
     int members             # Threads that still need this record
 
 
-cdef void leave_team(Team* team, Py_ssize_t finished, bint waits) noexcept nogil:
+cdef void wait_briefly(Team* team, Idle* idle) noexcept nogil:
+    cdef timespec until
+    clock_gettime(CLOCK_REALTIME, &until)
+    cdef long nanoseconds = until.tv_nsec + <long>(1e9 * POLL_SECONDS)
+    until.tv_sec, until.tv_nsec = until.tv_sec + nanoseconds // 1000000000, nanoseconds % 1000000000
+    if pthread_cond_timedwait(&team.all_done, &team.lock, &until) and idle != NULL:
+        pthread_mutex_unlock(&team.lock)
+        idle.call(idle.context)
+        pthread_mutex_lock(&team.lock)
+
+
+cdef void leave_team(Team* team, Py_ssize_t finished, bint waits, Idle* idle=NULL) noexcept nogil:
     pthread_mutex_lock(&team.lock)
     team.finished += finished
     if team.finished == team.count:
         pthread_cond_signal(&team.all_done)
     while waits and team.finished < team.count:
-        pthread_cond_wait(&team.all_done, &team.lock)
+        wait_briefly(team, idle)
     team.members -= 1
     cdef bint last = team.members == 0
     pthread_mutex_unlock(&team.lock)
@@ -62,7 +77,7 @@ cdef void* help_team(void* argument) noexcept nogil:
     return NULL
 
 
-cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noexcept nogil:
+cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads, Idle* idle=NULL) noexcept nogil:
     """Run tasks 0 to count - 1, with the caller as thread 0.
 
     No pool outlives the call, so forks are safe. The caller waits for tasks, not for threads: on a busy
@@ -83,4 +98,4 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noe
             leave_team(team, 0, False)
         else:
             pthread_detach(handle)
-    leave_team(team, take_tasks(team, 0), True)
+    leave_team(team, take_tasks(team, 0), True, idle)

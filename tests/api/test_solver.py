@@ -124,6 +124,7 @@ def test_max_iter():
 
 
 def test_max_time():
+    DECAY.solve(START, DATA, method=ENDLESS, max_iter=1, strict=False)
     fit = DECAY.solve(START, LARGE, method=ENDLESS, max_time=0.02, strict=False)
     assert fit.status == "max_time"
     assert np.isfinite(fit.value)

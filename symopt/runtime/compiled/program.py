@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import ModelError
+from ..abi import Limits
 from ..inputs.containers import listed
 from ..inputs.parameters import Layout, Parameters, check_bounds
 from ..inputs.validation import Inputs
@@ -18,6 +19,7 @@ from .evaluation import Evaluation
 from .host import Host
 from .plan import Plan, choose
 from .recipes import Recipe, StochasticRecipe
+from .time_limit import build_within
 
 LAYOUTS_KEPT = 8
 LARGEST_IDLE = 2**20
@@ -75,6 +77,15 @@ class Program(Origin):
             planned = Plan(self.kernels, self.recipes[name], layout), []
             _remember(self._plans, layout, planned)
         return planned
+
+    def build(self, passes: Sequence[str], limits: Limits) -> Limits:
+        """Load the core and these passes. Gives the limits that are left, or raises OutOfTime."""
+
+        def load() -> None:
+            self.kernels.prepare(passes)
+            self.core()
+
+        return build_within(limits, load)
 
     @contextmanager
     def workspace(self, layout: Layout) -> Iterator[Any]:

@@ -1,19 +1,24 @@
 """One fit by a batch method, and its bare steps."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ...errors import DataError
-from ..abi import Limits
+from ..abi import Answer, Limits
 from ..compiled.plan import Plan
 from ..compiled.program import Program
+from ..compiled.time_limit import WHILE_COMPILING, OutOfTime
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
+from ..status import STATUSES
 from .observer import Observer
 from .progress import Progress
+
+MAX_TIME = STATUSES.index("max_time")
 
 
 def solve_one(
@@ -25,15 +30,26 @@ def solve_one(
     progress: bool | None = None,
 ) -> Outcome:
     plan = program.plan(inputs.parameters.layout)
-    if not inputs.data.is_remote:
-        program.kernels.prepare(plan.passes)
+    try:
+        limits = program.build(() if inputs.data.is_remote else plan.passes, limits or Limits())
+    except OutOfTime:
+        return unstarted(program, plan.recipe.name, inputs)
     with program.workspace(plan.layout) as workspace, Progress(bool(progress), desc=plan.recipe.name) as bar:
         observer = Observer(plan.layout, callback, trace, bar) if callback or trace or progress else None
-        outcome = Outcome(program, plan.recipe.name, workspace.solve(inputs, limits, observer), inputs)
+        answer = workspace.solve(inputs, limits, observer)
+    if answer.status == MAX_TIME and answer.value == math.inf:  # The first pass was cut short.
+        answer = answer._replace(value=math.nan, metric=None, matrix=None)
+    outcome = Outcome(program, plan.recipe.name, answer, inputs)
     outcome.trace = observer.trace() if observer else None
     if not program.stochastic:
         program.open_shortcut(plan)
     return outcome
+
+
+def unstarted(program: Program, method: str, inputs: Inputs) -> Outcome:
+    """Of a solve whose time ran out while it was compiling."""
+    answer = Answer(MAX_TIME, inputs.parameters.x.tobytes(), math.nan, 0, 0)
+    return Outcome(program, method, answer, inputs, WHILE_COMPILING)
 
 
 def step_quickly(program: Program, state: Any, data: Any, eta: float) -> State | None:

@@ -14,11 +14,13 @@ from ..abi import Limits, Records
 from ..compiled.host import Host
 from ..compiled.plan import Plan
 from ..compiled.program import Program
+from ..compiled.time_limit import OutOfTime
 from ..inputs.batch_inputs import Batch
 from ..inputs.chunk import Chunk
 from ..machine import default_threads
 from ..results.batch_uncertainty import kept_matrices, records_for
 from ..status import INVALID_DATA, INVALID_START, NOT_FINITE
+from .single import MAX_TIME
 
 CHUNK_VALUES = 2**18
 """The most doubles of input that a thread holds, unless one fit has more."""
@@ -32,11 +34,16 @@ _DRIVER_WORK = 1500  # What a pass costs beside its rows
 def solve_batch(program: Program, batch: Batch, limits: Limits, advance: Callable[[int], Any]) -> Records:
     """`advance` is told the number of fits in each chunk that is done."""
     plan = program.plan(batch.layout)
-    program.kernels.prepare(plan.passes)
     records = records_for(batch.signature, plan, batch.size)
     metric = next(iter(kept_matrices(batch.signature, plan)), None)
     threads = limits.threads or default_threads()
     chunks = list(_divide(batch, plan, threads))
+    try:
+        limits = program.build(plan.passes, limits)
+    except OutOfTime:
+        for fits in chunks:
+            _solve_chunk(None, Chunk(batch, fits), records.select(slice(fits.start, fits.stop)), metric)
+        return records
     workspaces = [
         program.core().BatchWorkspace(Host(program.kernels), plan) for _ in range(min(threads, len(chunks)))
     ]
@@ -88,14 +95,15 @@ def _divide(batch: Batch, plan: Plan, threads: int) -> Iterator[range]:
 
 
 def _solve_chunk(workspace: Any, chunk: Chunk, records: Records, metric: str | None) -> None:
+    """Without a workspace, time ran out while compiling."""
     records.status[chunk.bad_data], records.status[chunk.bad_start] = INVALID_DATA, INVALID_START
     if chunk.batch.missing == "omit":
         records.omitted[:] = chunk.batch.rows - chunk.rows
     if chunk.zero_weights.any():
         records.zero_weights[:] = chunk.zero_weights
     unsolved = chunk.bad_data | chunk.bad_start
-    if stopped := workspace.solve_chunk(chunk, records, metric):
-        unsolved |= records.status == 0
+    if stopped := workspace.solve_chunk(chunk, records, metric) if workspace else MAX_TIME:
+        unsolved |= (records.status == 0) | (records.value == math.inf)  # Or its first pass was cut short.
         records.status[records.status == 0] = stopped
     if (unsolved := unsolved | (records.status == NOT_FINITE)).any():
         records.x[unsolved], records.value[unsolved] = chunk.x[unsolved], np.nan
