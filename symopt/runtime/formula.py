@@ -14,6 +14,8 @@ lazy from scipy import special
 
 type Scope = Mapping[str, np.ndarray]
 
+_TERMS_AT_ONCE = 4096
+
 
 class Step(NamedTuple):
     operation: str
@@ -105,8 +107,13 @@ OPERATORS: dict[str, Callable[..., np.ndarray]] = {
 def _sum(scope: Scope, detail: tuple[str, Formula], first: np.ndarray, last: np.ndarray) -> np.ndarray:
     counter, body = detail
     total = np.zeros(1)
-    for k in np.arange(first.min(), last.max() + 1):
-        total = total + np.where((first <= k) & (k <= last), body({**scope, counter: np.array([k])}), 0)
+    # For a single row, the terms take the rows' axis, or a long Sum would be as many turns of this loop.
+    is_one_row = all(v.shape[-1] == 1 for v in (first, last, *(scope[n] for n in body.names if n != counter)))
+    step = _TERMS_AT_ONCE if is_one_row else 1
+    for start in np.arange(first.min(), last.max() + 1, step):
+        k = start + np.arange(min(step, last.max() + 1 - start))
+        terms = np.where((first <= k) & (k <= last), body({**scope, counter: k}), 0)
+        total = total + (terms.sum(axis=-1, keepdims=True) if is_one_row else terms)
     return total
 
 

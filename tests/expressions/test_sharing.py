@@ -189,3 +189,8 @@ def test_a_form_built_on_a_recurrence_stays_whole():
     named = so.Objective(sp.sin(formula(predator_prey)) / formula(predator_prey), PARAMS).f
     state = lets_in([named])[-1]
     assert replace_through_lets(named, {state: u}) == sp.sin(u) / u
+
+
+def test_a_long_sum_in_one_row_is_evaluated_in_blocks():
+    i = sp.Symbol("i", integer=True)
+    assert value(sp.Sum(t * i, (i, 1, 10**7))) == 10**7 * (10**7 + 1)
