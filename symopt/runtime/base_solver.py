@@ -18,7 +18,7 @@ from .results.state import State
 from .results.uncertainty import default_matrices
 from .status import CONVERGED
 lazy from .engines.cluster.rows import check_chunks
-lazy from .engines.epochs import StochasticRun
+lazy from .engines.epochs import solve_in_epochs
 lazy from .engines.many import solve_many
 lazy from .engines.streaming import take_step
 lazy from .inputs.batch_inputs import check_batch
@@ -74,7 +74,7 @@ class BaseSolver[R: BaseResult]:
             raise DataError(f"callback must be a function of the state, not a {type(callback).__name__}.")
         program.require_applicable(inputs.parameters, inputs.data.rows)
         if program.stochastic:
-            outcome = StochasticRun(program, inputs, limits or Limits()).solve(callback, trace, progress)
+            outcome = solve_in_epochs(program, inputs, limits or Limits(), callback, trace, progress)
         else:
             outcome = solve_one(program, inputs, limits, callback, trace, progress)
         return self._conclude(outcome, strict)

@@ -93,6 +93,10 @@ def test_max_time_ends_the_first_build(compiler, seconds):
     assert problem.solve([5], DATA, max_time=600)[a] == pytest.approx(SLOPE)
 
 
+def test_max_time_ends_the_build_for_a_stochastic_method(compiler):
+    assert line().solve([5], DATA, method="sgd", max_time=0.1, strict=False).status == "max_time"
+
+
 def test_max_time_ends_the_build_of_a_batch(compiler):
     fits = line().solve_many({a: [4, 5, np.nan]}, DATA, max_time=0.1, strict=False)
     assert list(fits.status) == ["max_time", "max_time", "invalid_start"]

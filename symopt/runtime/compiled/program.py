@@ -84,6 +84,8 @@ class Program(Origin):
         def load() -> None:
             self.kernels.prepare(passes)
             self.core()
+            if self.stochastic:
+                self.stochastic_core()
 
         return build_within(limits, load)
 

@@ -12,19 +12,37 @@ from ...errors import DataError
 from ..abi import SUMS_HEAD, Answer, Limits
 from ..compiled.plan import WIDEST_FOR_CERTIFICATE
 from ..compiled.program import Program
+from ..compiled.time_limit import OutOfTime
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
 from ..status import MESSAGES, STATUSES
 from .observer import Observer
 from .progress import Progress
-from .single import solve_one
-from .training import OutOfTime, Training
+from .single import solve_one, unstarted
+from .training import Training
 
 _BAR = "{l_bar}{bar}| {n:.1f}/{total_fmt} epochs [{elapsed}<{remaining}{postfix}]"
 _FEWEST_STEPS, _EPOCHS = 2000, 10
 ATTEMPTS = 6
 """A run whose chosen rate proves too large is repeated at a quarter of it, up to this many runs in all."""
+
+
+def solve_in_epochs(
+    program: Program,
+    inputs: Inputs,
+    limits: Limits,
+    callback: Callable[[State], Any] | None,
+    trace: bool,
+    progress: bool | None,
+) -> Outcome:
+    recipe = program.stochastic
+    assert recipe
+    try:
+        limits = program.build(recipe.passes(program.signature), limits)
+    except OutOfTime:
+        return unstarted(program, recipe.name, inputs)
+    return StochasticRun(program, inputs, limits).solve(callback, trace, progress)
 
 
 class StochasticRun:

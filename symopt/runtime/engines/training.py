@@ -10,6 +10,7 @@ from ...errors import ModelError
 from ..abi import MinibatchTerm
 from ..compiled.program import Program
 from ..compiled.recipes import StochasticRecipe, damping_share
+from ..compiled.time_limit import OutOfTime
 from ..inputs.columns import Data, has_rows
 from ..inputs.parameters import Layout
 from ..inputs.validation import Inputs
@@ -17,10 +18,6 @@ from ..signature import Signature
 
 _RATIO = 3.0
 """Between one rate of a trial and the next."""
-
-
-class OutOfTime(Exception):
-    pass
 
 
 class Training:
