@@ -8,7 +8,7 @@ from symopt.runtime.inputs.validation import check_inputs
 
 POINTERS = (
     "x offset extent column stride start stop f g m slot width v out row_step column_step work work_size"
-    " products"
+    " products watch"
 )
 
 

@@ -8,6 +8,7 @@ from ..graph.nodes import Axis, Node, reachable
 from ..graph.schedule import REDUCTIONS, Schedule, Stage, is_repeated, resolved
 from ..graph.sinks import Body, Sink
 from ..runtime.signature import Signature
+from . import stopping
 from .accumulation import Accumulation
 from .printing import Expressions
 from .scope import Scope, indented, plus, times
@@ -97,19 +98,18 @@ class KernelWriter:
         self.results.add_all(stage.sinks, printer)
         if not (stage.row or stage.axis):
             return printer.lines
-        levels = [("i", "rows")] * stage.row
-        levels += [
-            (scope.counter(axis), scope.size(axis)) for axis in (stage.axis.chain if stage.axis else ())
-        ]
+        axes = stage.axis.chain if stage.axis else ()
+        levels = [("i", "rows")] * stage.row + [(scope.counter(axis), scope.size(axis)) for axis in axes]
+        checks = stopping.Checks(stage, levels)
         counter, size = levels.pop()
         head = [f"count = {size} - {counter}"]
         if any("live" in line for line in printer.lines):
             head.append(f"{scope.declare('live', 'mask')} = less(lane_numbers(), <double>count)")
-        lanes = indented(f"while {counter} < {size}:", [*head, *printer.lines, f"{counter} += LANES"])
+        lanes = checks.innermost(scope, counter, size, [*head, *printer.lines, f"{counter} += LANES"])
         lines = [*loop.before, f"{counter} = 0", *lanes, *loop.after]
         for counter, size in reversed(levels):
-            lines = indented(f"for {counter} in range({size}):", lines)
-        return lines
+            lines = indented(f"for {counter} in range({size}):", [*checks.at_start(counter), *lines])
+        return checks.at_start(None) + lines
 
     def _reduce(self, node: Node, printer: Expressions, loop: _Loop) -> None:
         scope, term = self.scope, printer.vector(node.args[0]).code
@@ -129,7 +129,13 @@ class KernelWriter:
 
     def _products(self, stage: Stage) -> list[str]:
         rows = "rows" if stage.row else "1"
-        return [*(self._product(n, rows) for n in stage.nodes), *(self._block(s, rows) for s in stage.sinks)]
+        lines = []
+        for node in stage.nodes:
+            lines += stopping.before_product(rows, [node if node.op == "outer" else node.args[0]])
+            lines.append(self._product(node, rows))
+        for sink in stage.sinks:
+            lines += [*stopping.before_product(rows, sink.factors), self._block(sink, rows)]
+        return lines
 
     def _array(self, node: Node) -> tuple[str, str]:
         """A pointer to a node's values along its axis, and the step from row to row."""

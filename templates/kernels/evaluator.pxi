@@ -112,6 +112,15 @@ cdef void check_inside_pass(void* evaluator) noexcept nogil:
     check_clock(e.clock, e.evaluations > 1 or now() > e.clock.deadline + START_SECONDS)
 
 
+cdef bint helper_looks(Watch* watch) noexcept nogil:
+    return has_stopped(watch, (<Evaluator*>watch.context).clock)
+
+
+cdef bint caller_looks(Watch* watch) noexcept nogil:
+    check_inside_pass(watch.context)
+    return helper_looks(watch)
+
+
 cdef inline void call_kernel(Sweep* sweep, Call* call, Buffer* work) noexcept nogil:
     call.work, call.work_size = work.data, work.size
     cdef Py_ssize_t needed = sweep.kernel(call)
@@ -128,10 +137,13 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
     cdef Evaluator* e = sweep.evaluator
     cdef Scratch* scratch = &e.scratch[thread]
     cdef Py_ssize_t per_row = sweep.term.whitened, tile_rows
+    cdef Watch watch = Watch(CLOCK_WORK, caller_looks, e)
     cdef Call call
+    if thread:
+        watch.look = helper_looks
     call.x, call.v, call.offset, call.extent = sweep.x, sweep.v, e.offset, e.extent
     call.column, call.stride, call.slot, call.width = sweep.term.column, sweep.term.stride, e.slot, e.width
-    call.start, call.stop, call.products = start, stop, NULL
+    call.start, call.stop, call.products, call.watch = start, stop, NULL, &watch
     call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + padded(e.space.d), out
     call.row_step, call.column_step = row_length(e, sweep.name), 1
     if OUTPUT[sweep.name] != GIVES_QR:
@@ -145,7 +157,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
         atomic_store(&e.clock.stop, OUT_OF_MEMORY)
         return
     call.out = scratch.tile.data
-    while call.start < stop and not atomic_load(&e.clock.stop):
+    while call.start < stop and not must_stop(&call, <double>TILE_ROWS * e.space.d * e.space.d):
         call.stop = min(call.start + tile_rows, stop)
         call_kernel(sweep, &call, &scratch.work)
         absorb_rows(out, e.space.d + 1, call.out, (call.stop - call.start) * per_row, call.column_step)

@@ -83,12 +83,23 @@ cdef void check_clock(Clock* clock, bint may_expire) noexcept nogil:
     clock.unclocked = 0
     if time > clock.deadline and may_expire:
         atomic_store(&clock.stop, MAX_TIME)
-    elif clock.next_poll == 0:
+    else:
+        look_for_signals(clock, time)
+
+
+cdef inline void look_for_signals(Clock* clock, double time) noexcept nogil:
+    if clock.next_poll == 0:
         clock.next_poll = time + POLL_SECONDS
     elif time > clock.next_poll:
         with gil, <Owner>clock.owner:
             (<Owner>clock.owner).poll()
         clock.next_poll = now() + POLL_SECONDS
+
+
+cdef inline bint has_stopped(Watch* watch, Clock* clock) noexcept nogil:
+    """Ends a look. After a stop, the watch has no work left, so that every later kernel returns at once."""
+    watch.work_left = -1 if atomic_load(&clock.stop) else CLOCK_WORK
+    return watch.work_left < 0
 
 
 cdef inline void spend(Clock* clock, double work) noexcept nogil:

@@ -45,11 +45,18 @@ cdef void gather_rows(const Source* source, Py_ssize_t k, Py_ssize_t first) noex
         memcpy(target + i*width, column + order[i]*stride, width*sizeof(double))
 
 
+cdef bint is_interrupted(Watch* watch) noexcept nogil:
+    # The time limit waits for the end of the step, whose point is the answer.
+    look_for_signals(<Clock*>watch.context, now())
+    return has_stopped(watch, <Clock*>watch.context)
+
+
 cdef class Minibatches(Owner):
     """An epoch deals every term's rows out evenly over `per_epoch` minibatches."""
 
     cdef Source* sources
     cdef Call call
+    cdef Watch watch
     cdef object kept_alive, on_poll
     cdef double work                    # Of a minibatch
     cdef Py_ssize_t terms, columns, parameters, shuffled_for
@@ -70,6 +77,7 @@ cdef class Minibatches(Owner):
         self.call.offset, self.call.extent = integers(arena, offsets), integers(arena, extents)
         self.call.slot, self.call.width = integers(arena, numpy.arange(self.size)), self.size
         self.call.f, self.parameters = self.sums, len(offsets) - 1
+        self.watch, self.call.watch = Watch(CLOCK_WORK, is_interrupted, &self.clock), &self.watch
         for t, term in enumerate(terms):
             source = self.sources + <Py_ssize_t>t
             source.gradient, source.value = <Kernel><size_t>term.gradient, <Kernel><size_t>term.value
@@ -170,4 +178,5 @@ cdef class Minibatches(Owner):
                 self.draw(self.per_epoch - 1 - i)
                 losses += self.evaluate(address, NULL, NULL)
                 magnitudes += self.sums[1]/self.rows
+        self.raise_errors()
         return losses/count, magnitudes/count

@@ -68,10 +68,11 @@ def network(inputs, hidden):
 
 
 def test_code_does_not_grow_with_the_sizes_of_arrays():
-    small, large = (
-        network(*sizes).model.source(["gradient", "hessian_times"]) for sizes in ((3, 2), (784, 800))
+    tiny, small, large, huge = (
+        network(*sizes).model.source(["gradient", "hessian_times"]).count("\n")
+        for sizes in ((3, 2), (12, 9), (2000, 3000), (20_000, 30_000))
     )
-    assert small.count("\n") == large.count("\n")
+    assert tiny == small <= large == huge <= 1.1 * small  # Long loops look for Ctrl-C.
 
 
 def euler(steps):
