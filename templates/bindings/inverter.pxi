@@ -63,3 +63,32 @@ cdef class Inverter(Owner):
             for j in range(i + 1):
                 out[i * d + j] = out[j * d + i] = dot(self.root + i * d, self.root + j * d, d) * scale[i] * scale[j]
         return inverse
+
+
+@cython.final
+cdef class Factoriser(Passes):
+    """Factors a model's metrics by products, where the matrices themselves have lost their digits."""
+
+    cdef System system
+    cdef Point point
+
+    def __init__(self, host, layout, plan):
+        Passes.__init__(self, host, layout, plan.blocks)
+        allocate_point(&self.point, &self.arena, self.evaluator.space, plan.stored_width)
+        prepare_system(&self.system, &self.evaluator, plan)
+
+    def factor(self, name, data, x, held):
+        """The rows of the R whose RᵀR is the metric, in the order of elimination. None if it is not finite."""
+        cdef Evaluator* e = &self.evaluator
+        cdef int metric = PASS_NUMBERS[name]
+        cdef const char* is_held = <char*>address_of(held, e.space.d)
+        cdef bint is_finite
+        self.attach(data)
+        copy(self.point.x, <double*>address_of(x, 8 * e.space.size), e.space.size)
+        self.start_clock(INFINITY)
+        with nogil:
+            if is_finite := evaluate_point(e, metric, &self.point):
+                load_system(&self.system, &self.point, metric, is_held)
+                refine_by_products(&self.system, 0, NULL)
+        self.raise_errors()
+        return view_of(take_root(&self.system), e.space.d * e.width).reshape(-1, e.width).copy() if is_finite else None

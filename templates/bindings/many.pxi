@@ -1,6 +1,6 @@
 # Many independent fits, one after another in one workspace. Each thread of a batch has its own.
 
-cdef double NEEDS_QR = 1e-6  # Below this pivot, error bars come from the whitened rows' factor.
+cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -27,34 +27,43 @@ cdef inline void pack_triangle(
         out += i + 1
 
 
-cdef void keep_pass(Solve* s, int name, double* out) noexcept nogil:
-    """The lower triangle of a metric at the answer, or NaN if it is not finite."""
-    cdef Point* at = &s.here
+cdef Point* point_with(Solve* s, int name) noexcept nogil:
+    """The answer with this metric, or NULL if that is not finite."""
+    if s.here.name == name:
+        return &s.here
+    copy_point(s.space, &s.spare, &s.here)
+    return &s.spare if evaluate_point(s.evaluator, name, &s.spare) else NULL
+
+
+cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept nogil:
+    """The lower triangle of a metric at the answer, or of an L whose LLᵀ it is."""
+    cdef System* m = &s.system
+    cdef Point* at = point_with(s, name)
     cdef double unknown = NAN
-    if at.name != name:
-        at = &s.spare
-        copy_point(s.space, at, &s.here)
-        if not evaluate_point(s.evaluator, name, at):
-            pack_triangle(out, &unknown, s.d, 0, 0)
-            return
-    pack_triangle(out, at.m, s.d, s.d, 1)
+    if at == NULL:
+        pack_triangle(out, &unknown, s.d, 0, 0)
+    elif not as_factor:
+        pack_triangle(out, at.m, s.d, s.d, 1)
+    else:
+        if not (m.solver.uses_qr and name == NATURAL):
+            for j in range(s.d):
+                s.bounds.held[j] = s.bounds.fixed[j] or is_on_bound(&s.bounds, s.here.coordinates, j)
+            load_system(m, at, name, s.bounds.held)
+        if switch_to_qr(m):
+            pack_triangle(out, m.qr.triangle, s.d, 1, s.d + 1)
+        else:
+            refine_by_products(m, 0, NULL)
+            pack_triangle(out, take_root(m), s.d, 1, s.d)
 
 
 cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssize_t i) noexcept nogil:
     """Keep all that error bars need, so that they never read the data again."""
     cdef System* m = &s.system
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
-    if metric == NATURAL == s.here.name and (m.metric != NATURAL or m.least < NEEDS_QR):
-        if not m.solver.uses_qr:
-            load_system(m, &s.here, NATURAL, s.bounds.held)
-            m.solver.factor(m, 0, NULL)
-        records.is_qr[i] = m.solver.uses_qr or (m.least < NEEDS_QR and switch_to_qr(m))
-    if records.is_qr[i]:
-        pack_triangle(records.information + first, m.qr.triangle, s.d, 1, s.d + 1)
-    else:
-        keep_pass(s, metric, records.information + first)
+    records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
+    keep_matrix(s, metric, records.is_qr[i], records.information + first)
     if records.meat:
-        keep_pass(s, ROW_OUTER_PRODUCT, records.meat + first)
+        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_qr[i], records.meat + first)
 
 
 cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* records) noexcept nogil:

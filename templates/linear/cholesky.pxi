@@ -1,8 +1,6 @@
 # UᵀDU of a stored M in block-arrow form: groups of parameters that meet only each other and the shared ones,
 # and are eliminated first. A dense M has no groups.
 
-cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
-
 cdef enum: LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
 
 cdef struct Cholesky:
@@ -25,7 +23,7 @@ cdef int prepare_cholesky(System* m, Arena* arena, plan) except -1:
         inverse_form=factor_inverse_form, selected_inverse=factor_selected_inverse,
     )
     if c.block_size or m.d > LARGEST_DIAGONALISED:
-        c.solver.refine = NULL
+        c.solver.refine = refine_by_products
     return 0
 
 
@@ -113,36 +111,49 @@ cdef void adopt_triangle(System* m, const double* r, Py_ssize_t step) noexcept n
         m.least = min(m.least, f.pivot[k])
 
 
-cdef void eliminate(System* m) noexcept nogil:
+cdef inline double eliminate_row(System* m, Py_ssize_t r) noexcept nogil:
+    """Gives its pivot, or less if the matrix is plainly indefinite."""
     cdef Cholesky* c = m.cholesky
-    cdef Py_ssize_t r, column, width = c.width
-    cdef double pivot, inverse, ratio, least = INFINITY
+    cdef Py_ssize_t column, width = c.width
     cdef double* u = m.factors.basis
+    cdef double* row = u + r * width
+    cdef double least = row[c.diagonal[r]], inverse = 1 / least if fabs(least) > m.cutoff else 0, ratio
+    m.factors.pivot[r] = least
+    for column in range(c.diagonal[r] + 1, width):
+        if inverse == 0 and fabs(row[column]) > 1e-4:  # Only an indefinite matrix has such an entry.
+            least = min(least, -fabs(row[column]))
+        ratio = row[column] * inverse
+        axpy(u + row_of(c, r, column) * width + column, -ratio, row + column, width - column)
+        row[column] = ratio
+    return least
+
+
+cdef inline double* diagonal_of(System* m, Py_ssize_t r) noexcept nogil:
+    return m.factors.basis + r * m.cholesky.width + m.cholesky.diagonal[r]
+
+
+cdef void eliminate(System* m) noexcept nogil:
+    cdef double least = INFINITY
     for r in range(m.d):
-        row = u + r * width
-        pivot = row[c.diagonal[r]]
-        if 0 < c.grouped <= r and fabs(pivot) < 1e-11:  # It has gathered the rounding errors of every group.
-            pivot = 0
-        m.factors.pivot[r] = pivot
-        least = min(least, pivot)
-        inverse = 1 / pivot if fabs(pivot) > m.cutoff else 0
-        for column in range(c.diagonal[r] + 1, width):
-            if inverse == 0 and fabs(row[column]) > 1e-4:  # Only an indefinite matrix has such an entry.
-                least = min(least, -fabs(row[column]))
-            ratio = row[column] * inverse
-            axpy(u + row_of(c, r, column) * width + column, -ratio, row + column, width - column)
-            row[column] = ratio
+        if 0 < m.cholesky.grouped <= r and fabs(diagonal_of(m, r)[0]) < 1e-11:
+            diagonal_of(m, r)[0] = 0  # It has gathered the rounding errors of every group.
+        least = min(least, eliminate_row(m, r))
     m.least = least
 
 
-cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
+cdef inline void substitute_until(System* m, const double* gradient, double* y, Py_ssize_t end) noexcept nogil:
+    """By the rows whose diagonal entries lie before this column."""
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
     for r in range(m.d):
         y[r] = gradient[c.order[r]] * m.inverse_scale[c.order[r]]
     for r in range(m.d):
-        for column in range(c.diagonal[r] + 1, c.width):
+        for column in range(c.diagonal[r] + 1, min(end + 1, c.width)):
             y[row_of(c, r, column)] -= u[r * c.width + column] * y[r]
+
+
+cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
+    substitute_until(m, gradient, y, m.cholesky.width)
 
 
 cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:

@@ -19,6 +19,7 @@ cdef int prepare_factor(System* m, Arena* arena, plan) except -1:
 cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept nogil:
     cdef Factor* f = m.factors
     cdef double decrement = 0, noise = -1
+    cdef bint is_level
     m.guessed = False
     for r in range(m.d):
         if fabs(f.pivot[r]) > m.cutoff:
@@ -26,7 +27,8 @@ cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept no
         else:  # Without curvature, a real slope calls for a long step, and rounding error for none.
             if noise < 0:
                 noise = m.summation_noise + 1e-10 * sqrt(dot(f.slope, f.slope, m.d))
-            f.y[r] = 0 if m.solver.uses_qr or m.signed or fabs(f.slope[r]) <= noise else -f.slope[r] / m.cutoff
+            is_level = m.solver.uses_qr or m.signed or fabs(f.slope[r]) <= noise
+            f.y[r] = 0 if is_level else -f.slope[r] / max(m.cutoff, ELIMINATION_CUTOFF)
             m.guessed |= f.y[r] != 0
         decrement -= f.y[r] * f.slope[r]
     f.from_basis(m, f.y, step)

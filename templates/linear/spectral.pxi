@@ -1,5 +1,7 @@
 # A dense M diagonalised, where elimination is not accurate enough: by the SVD of its QR factor if it has one.
 
+cdef double BLURRED_EIGENVALUE = 1e-11  # A smaller one of a stored M has fewer than four digits.
+
 cdef enum:
     LARGEST_ROTATED = 16  # Larger matrices are diagonalised by LAPACK.
     LARGEST_DIAGONALISED = 2000
@@ -18,14 +20,21 @@ cdef int prepare_spectral(System* m, Arena* arena, plan) except -1:
 
 
 cdef void refine_dense(System* m, double damping, const double* weight) noexcept nogil:
-    cdef double largest = 0, rounding
-    if damping:  # It removes the null space, so that QR is enough.
+    if damping:  # It removes the null space, so that a triangle is enough.
         if not m.solver.uses_qr and switch_to_qr(m):
             qr_factor(m, damping, weight)
+        elif not m.solver.uses_qr and m.least > -DOUBTFUL_PIVOT:
+            refine_by_products(m, damping, weight)
         return
     switch_to_qr(m)
-    if m.evaluator.clock.stop:
-        return
+    if not m.evaluator.clock.stop:
+        decompose(m)
+        if not m.solver.uses_qr and fabs(m.least) < BLURRED_EIGENVALUE:
+            resolve_eigenvalues(m)
+
+
+cdef void decompose(System* m) noexcept nogil:
+    cdef double largest = 0, rounding
     m.factors.to_basis, m.factors.from_basis = to_eigenvectors, from_eigenvectors
     if m.solver.uses_qr:
         m.solver, rounding = &m.spectral.by_svd, ((1000 + 10 * m.d) * DBL_EPSILON) ** 2
@@ -37,6 +46,23 @@ cdef void refine_dense(System* m, double damping, const double* weight) noexcept
     for i in range(m.d):
         m.least, largest = min(m.least, m.factors.pivot[i]), max(largest, fabs(m.factors.pivot[i]))
     m.cutoff = (largest or 1) * rounding
+
+
+cdef void resolve_eigenvalues(System* m) noexcept nogil:
+    """Tell small ones from zeros by products. If all are zeros, the eigenvectors stay: they give the shortest step."""
+    cdef Py_ssize_t blurred = 0, zeros = 0
+    cdef double cutoff = m.cutoff
+    for r in range(m.d):
+        if fabs(m.factors.pivot[r]) < BLURRED_EIGENVALUE:
+            blurred, cutoff = blurred + 1, max(cutoff, fabs(m.factors.pivot[r]))
+    refine_by_products(m, 0, NULL)
+    for r in range(m.d):
+        zeros += m.factors.pivot[r] == 0
+    if m.solver != &m.reorthogonalised.solver:
+        decompose(m)
+    elif zeros >= blurred:
+        decompose(m)
+        m.cutoff = cutoff
 
 
 cdef void factor_by_svd(System* m) noexcept nogil:

@@ -2,6 +2,7 @@
 # Drivers see a `System` and the `LinearSolver` that serves it. Each solver has a file, and a state of its own.
 
 cdef double DOUBTFUL_PIVOT = 1e-9  # Below it, elimination has lost over half of the digits.
+cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
 
 cdef struct Accuracy:  # Of an iterative solve
     double forcing      # Stop when the residual has fallen by this factor,

@@ -9,6 +9,7 @@ from ..abi import PASSES, SUMS_HEAD
 from ..inputs.columns import Data
 from ..inputs.parameters import Layout
 from ..linear.blocks import arrow, dense, symmetric
+from ..linear.solvers import LinearPlan
 from ..signature import Kernels
 from .host import Host
 
@@ -52,3 +53,11 @@ class Evaluation:
     def factor(self, data: Data, x: np.ndarray) -> np.ndarray:
         """The triangle R whose RᵀR is the natural metric, by QR of the whitened rows."""
         return self.run("whitened", data, x).reshape(x.size + 1, -1)[:-1, :-1]
+
+    def refined_factor(self, name: str, data: Data, x: np.ndarray, free: np.ndarray) -> np.ndarray | None:
+        """The same for any metric, over the `free` parameters, by products. None if it is not finite.
+
+        With groups, its rows and columns are in the order of elimination.
+        """
+        factoriser = self._core.Factoriser(self._host, self._layout, LinearPlan(self._blocks))
+        return factoriser.factor(name, data, x, ~free)

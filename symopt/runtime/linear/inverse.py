@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
+from operator import add, mul
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,11 @@ ILL_CONDITIONED = 1e8
 LARGEST_COMPILED = 64
 """LAPACK inverts larger matrices more quickly than the core does."""
 _LARGEST_LEAK = 1e-4
+_FACTOR_LEAK = (16 * SINGULAR_VALUE_FLOOR) ** 2
 _NO_GROUPS, _NO_BLOCKS = np.zeros((0, 1), int), np.zeros((0, 1, 1))
 
 type Product = Callable[[np.ndarray], np.ndarray]
+"""A matrix times some columns."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,13 @@ class Arrow:
         shared = np.setdiff1d(np.arange(len(m)), groups)
         s = len(shared)
         return cls(shared, groups, _mirrored(m[shared, :s]), m[groups, :s], _mirrored(m[groups, s:]))
+
+    @classmethod
+    def of_rows(cls, rows: np.ndarray, groups: np.ndarray) -> Arrow:
+        """From the rows of the core's triangular factor: each group's, then the shared ones."""
+        shared, (n, k) = np.setdiff1d(np.arange(len(rows)), groups), groups.shape
+        grouped = rows[: n * k].reshape(n, k, -1)
+        return cls(shared, groups, rows[n * k :, k:], grouped[..., k:], grouped[..., :k])
 
     def diagonal(self) -> np.ndarray:
         diagonal = np.empty(self.shared.size + self.groups.size)
@@ -82,7 +92,7 @@ def _mirrored(lower: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Factored:
-    """The symmetric matrix `left @ right.T`, plus `blocks` on the diagonal at `groups`.
+    """The symmetric matrix `left @ right.T`, plus such a product for each group on the diagonal at `groups`.
 
     Without groups, a leading axis may hold many.
     """
@@ -90,45 +100,52 @@ class Factored:
     left: np.ndarray
     right: np.ndarray
     groups: np.ndarray
-    blocks: np.ndarray
+    block_left: np.ndarray
+    block_right: np.ndarray
 
     @classmethod
-    def square_of(cls, root: np.ndarray) -> Factored:
-        return cls(root, root, _NO_GROUPS, _NO_BLOCKS)
+    def square_of(
+        cls, root: np.ndarray, groups: np.ndarray = _NO_GROUPS, block_root: np.ndarray = _NO_BLOCKS
+    ) -> Factored:
+        return cls(root, root, groups, block_root, block_root)
+
+    def mapped(self, side: Callable[..., tuple[np.ndarray, np.ndarray]], groups: np.ndarray) -> Factored:
+        """With `side` applied to the columns and the blocks of each factor."""
+        left = side(self.left, self.block_left)
+        right = left if self.right is self.left else side(self.right, self.block_right)
+        return Factored(left[0], right[0], groups, left[1], right[1])
 
     def diagonal(self) -> np.ndarray:
         diagonal = np.einsum("...ij,...ij->...i", self.left, self.right)
         if self.groups.size:
-            diagonal[self.groups] += self.blocks.diagonal(axis1=1, axis2=2)
+            diagonal[self.groups] += np.vecdot(self.block_left, self.block_right)
         return diagonal
 
     def along(self, gradients: Any) -> np.ndarray:
         """gᵀCg for each dense or sparse row g. Forming C would lose the digits that correlations cancel."""
         left = gradients @ self.left
         variances = np.einsum("ij,ij->i", left, left if self.right is self.left else gradients @ self.right)
-        if self.groups.size:
-            slots = list(enumerate(gradients[:, slot] for slot in self.groups.T))
-            variances += sum((u * v) @ self.blocks[:, i, j] for i, u in slots for j, v in slots)
+        slots = [gradients[:, slot] for slot in self.groups.T] if self.groups.size else []
+        for columns in zip(self.block_left.T, self.block_right.T, strict=True) if slots else ():
+            u, v = (reduce(add, map(mul, slots, column, strict=True)) for column in columns)
+            variances += (u * v).sum(axis=1)
         return variances
 
     def scaled(self, scale: np.ndarray) -> Factored:
         """DCD"""
-        left, blocks = self.left * scale[:, None], self.blocks
-        right = left if self.right is self.left else self.right * scale[:, None]
-        if self.groups.size:
-            blocks = blocks * scale[self.groups][:, :, None] * scale[self.groups][:, None, :]
-        return Factored(left, right, self.groups, blocks)
+        rows = scale[:, None]
+        return self.mapped(lambda columns, blocks: (columns * rows, blocks * rows[self.groups]), self.groups)
 
     def column(self, j: int) -> np.ndarray:
         column = self.left @ self.right[j]
         for group, k in np.argwhere(self.groups == j):
-            column[self.groups[group]] += self.blocks[group, k]
+            column[self.groups[group]] += self.block_left[group] @ self.block_right[group, k]
         return column
 
     def dense(self) -> np.ndarray:
         matrix = self.left @ self.right.mT
         if self.groups.size:
-            matrix[self.groups[:, :, None], self.groups[:, None, :]] += self.blocks
+            matrix[self.groups[:, :, None], self.groups[:, None, :]] += self.block_left @ self.block_right.mT
         return _mirrored(matrix)
 
 
@@ -141,7 +158,12 @@ class Inverse:
     null: Factored | None  # Covers the directions in which there is no information, if there are any.
     leak: float  # How much of `null` rounding can put in a direction of unit variance.
     rank: Any
-    condition: Any  # Roughly the condition number of the scaled information; infinite if it is singular.
+    condition: Any  # Roughly the condition number of the scaled information, outside `null`.
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether a factor would give more digits than the matrix itself, or might show a higher rank."""
+        return self.null is not None or self.condition > ILL_CONDITIONED
 
     def undetermined(self) -> np.ndarray:
         if self.null is None:
@@ -157,82 +179,134 @@ class Inverse:
     def _unseen(self, null: np.ndarray, variance: np.ndarray, size: np.ndarray | float) -> np.ndarray:
         return null > np.minimum(self.leak * variance, _LARGEST_LEAK * size)
 
-    def sandwich(self, meat: Arrow) -> Factored:
-        """CBC, for C = A + UUᵀ with A block diagonal."""
-        meat, root, blocks = meat.scaled(self.scale), self.covariance.left, self.covariance.blocks
-        groups, filled = self.covariance.groups, meat @ root
-        cross = np.zeros_like(root)
-        cross[groups] = blocks @ filled[groups]
-        left = np.hstack([cross + root @ (root.T @ filled), root])
-        return Factored(left, np.hstack([root, cross]), groups, blocks @ meat.blocks @ blocks)
+    def sandwich(self, times: Product) -> Factored:
+        """CBC, for the B that `times` multiplies by."""
+        meat = self._whitened(times)
+        (n, k, s), groups = meat.edge.shape, meat.groups
+        unit, edge = np.eye(s + n * k, s), np.vstack([np.zeros((s, s)), meat.edge.reshape(n * k, s)])
+        left, right = edge + unit @ meat.corner, unit
+        if n:
+            left, right = np.hstack([left, unit]), np.hstack([unit, edge])
+        return self._unwhitened(
+            Factored(left, right, groups, meat.blocks, np.broadcast_to(np.eye(k), (n, k, k)))
+        )
 
-    def stacked_sandwich(self, lower: np.ndarray) -> Factored:
-        """CBC along a first axis, from the lower triangle of each B."""
-        units, root = self.scale[:, None] * self.scale[..., None], self.covariance.left
-        meat = np.where(units == 0, 0, _mirrored(lower)) * units
-        return replace(self.covariance, left=root @ (root.mT @ meat @ root))
-
-    def sandwich_by_products(self, times: Product) -> Factored:
-        """CBC for a dense C and the B that `times` multiplies by."""
-        values, vectors = self._whitened(times)
-        return Factored.square_of(self.covariance.left @ vectors * np.sqrt(np.maximum(values, 0)))
+    def stacked_sandwich(self, lower: np.ndarray, is_factor: np.ndarray) -> Factored:
+        """CBC along a first axis, from the lower triangle of each B or of an L whose LLᵀ it is."""
+        units, root = self.scale[..., None], self.covariance.left
+        lower = np.where(units == 0, 0, lower) * units
+        meat = root.mT @ _mirrored(np.where(units.mT == 0, 0, lower) * units.mT) @ root
+        half = root[is_factor].mT @ lower[is_factor]
+        meat[is_factor] = half @ half.mT
+        return replace(self.covariance, left=root @ meat)
 
     def of_similar(self, times: Product) -> Inverse | None:
         """The inverse of a matrix much like this one's, if it is clearly positive outside `null`."""
-        if not self.rank:
+        root, whitened = self.covariance, self._whitened(times)
+        inner = invert(whitened, np.append(root.left.any(axis=0), root.block_left.any(axis=1)))
+        accuracy = EIGENVALUE_FLOOR * np.sqrt(root.diagonal().max())
+        if not (0 < inner.rank == self.rank and inner.condition * accuracy < 1):
             return None
-        values, vectors = self._whitened(times)
-        if not values[0] > EIGENVALUE_FLOOR * np.linalg.norm(self.covariance.left) * values[-1]:
-            return None
-        return replace(self, covariance=Factored.square_of(self.covariance.left @ vectors / np.sqrt(values)))
+        return replace(self, covariance=self._unwhitened(inner.covariance.scaled(inner.scale)))
 
-    def _whitened(self, times: Product) -> tuple[np.ndarray, np.ndarray]:
-        """The eigenvalues and eigenvectors of UᵀMU, for C = UUᵀ.
+    def _whitened(self, times: Product) -> Arrow:
+        """WᵀMW, for C = WWᵀ.
 
         Products with M cancel row by row, and so keep twice the digits of a formed M, as QR does.
         """
-        free, root = self.scale != 0, self.covariance.left * self.scale[:, None]
-        products = np.column_stack([times(column.copy()) for column in root.T])
-        values, vectors = np.linalg.eigh(root[free].T @ products[free])
-        return values, vectors
+        root = self.covariance.scaled(self.scale)
+        (n, k), s = root.groups.shape, root.left.shape[1]
+        slots = np.zeros((len(self.scale), k if n else 0))  # Groups do not meet, so one product serves all.
+        if n:
+            slots[root.groups] = root.block_left
+        products = np.where(self.scale[:, None] == 0, 0, times(np.hstack([root.left, slots])))
+        grouped = root.block_left.mT @ products[root.groups]
+        corner, blocks = root.left.T @ products[:, :s], grouped[..., s:] if n else _NO_BLOCKS
+        return Arrow(np.arange(s), s + np.arange(n * k).reshape(n, k), corner, grouped[..., :s], blocks)
+
+    def _unwhitened(self, inner: Factored) -> Factored:
+        """W·inner·Wᵀ"""
+        root = self.covariance
+
+        def side(columns: np.ndarray, blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            whole = root.left @ columns[: root.left.shape[1]]
+            whole[root.groups] += root.block_left @ columns[inner.groups]
+            return whole, root.block_left @ blocks
+
+        return inner.mapped(side, root.groups)
 
 
 def _units(lengths: np.ndarray, free: np.ndarray) -> np.ndarray:
     return free / np.where(free & (lengths > 0), lengths, 1)
 
 
-def _split(matrices: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A root of the inverse, the null space and the eigenvalues, of scaled matrices over any batch."""
-    held = ~free[..., None] * np.eye(free.shape[-1])
-    values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0) + held)
-    kept = values > EIGENVALUE_FLOOR * np.maximum(values[..., -1:], 1)
-    root = vectors * (kept / np.sqrt(np.where(kept, values, 1)))[..., None, :]
-    return root * free[..., None], vectors * ~kept[..., None, :] * free[..., None], np.where(kept, values, 0)
+class _Split(NamedTuple):
+    """Of scaled matrices over any batch. Each direction is a column of either `root` or `null`."""
+
+    root: np.ndarray  # Of the inverse
+    null: np.ndarray
+    values: np.ndarray  # The eigenvalues of `root`'s columns, flat
+
+    @classmethod
+    def of(cls, values: np.ndarray, vectors: np.ndarray, floor: float, free: np.ndarray) -> _Split:
+        kept = values > floor * values.max(axis=-1, keepdims=True, initial=1)
+        vectors, weights = vectors * free[..., None], kept / np.sqrt(np.where(kept, values, 1))
+        return cls(vectors * weights[..., None, :], vectors * ~kept[..., None, :], values[kept])
+
+
+def _split(matrices: np.ndarray, free: np.ndarray) -> _Split:
+    values, vectors = np.linalg.eigh(np.where(np.isfinite(matrices), matrices, 0))
+    return _Split.of(values, vectors, EIGENVALUE_FLOOR, free)
+
+
+def _split_factor(factors: np.ndarray, free: np.ndarray) -> tuple[_Split, np.ndarray]:
+    """With the left singular vectors."""
+    left, values, right = np.linalg.svd(factors)
+    return _Split.of(values**2, right.mT, SINGULAR_VALUE_FLOOR**2, free), left
+
+
+def _joined(
+    like: Arrow, scale: np.ndarray, blocks: _Split, edge: np.ndarray, corner: _Split, leak: float
+) -> Inverse:
+    """From each group's own inverse, the edge whitened by it, and the inverse of what that leaves shared."""
+
+    def extended(columns: np.ndarray, own: np.ndarray) -> Factored:
+        columns = columns[:, columns.any(axis=0)]
+        full = np.empty((len(scale), columns.shape[1]))
+        full[like.shared], full[like.groups] = columns, -blocks.root @ (edge @ columns)
+        return Factored.square_of(full, like.groups, own)
+
+    values = np.append(corner.values, blocks.values)
+    null = extended(corner.null, blocks.null) if values.size < np.count_nonzero(scale) else None
+    condition = values.max(initial=1) / values.min(initial=1)
+    return Inverse(scale, extended(corner.root, blocks.root), null, leak, values.size, condition)
 
 
 def invert(information: Arrow, free: np.ndarray) -> Inverse:
     """Invert over the `free` parameters: eliminate each group's block, then solve for the shared ones."""
     scale = _units(np.sqrt(np.abs(information.diagonal())), free)
-    matrix, shared, groups = information.scaled(scale), information.shared, information.groups
-    block_root, block_null, block_values = _split(matrix.blocks, free[groups])
-    whitened = block_root.mT @ matrix.edge
-    complement = matrix.corner - np.tensordot(whitened, whitened, ((0, 1), (0, 1)))
-    root, null, values = _split(complement, free[shared])
+    matrix = information.scaled(scale)
+    blocks = _split(matrix.blocks, free[matrix.groups])
+    edge = blocks.root.mT @ matrix.edge
+    corner = _split(matrix.corner - np.tensordot(edge, edge, ((0, 1), (0, 1))), free[matrix.shared])
+    return _joined(matrix, scale, blocks, edge, corner, EIGENVALUE_FLOOR)
 
-    def extended(columns: np.ndarray, blocks: np.ndarray) -> Factored:
-        full = np.empty((len(free), columns.shape[1]))
-        full[shared], full[groups] = columns, -block_root @ (whitened @ columns)
-        return Factored(full, full, groups, blocks @ blocks.mT)
 
-    values = np.concatenate([values, block_values.ravel()])
-    return Inverse(
-        scale,
-        extended(root, block_root),
-        None if values.all() else extended(null[:, null.any(axis=0)], block_null),
-        EIGENVALUE_FLOOR,
-        int(np.count_nonzero(values) - np.count_nonzero(~free)),
-        values.max() / values.min() if values.all() else np.inf,
-    )
+def invert_factor(factor: np.ndarray | Arrow, free: np.ndarray) -> Inverse:
+    """Invert FᵀF from F, which keeps twice the digits. An `Arrow` holds a block-triangular F."""
+    if not isinstance(factor, Arrow):
+        factor = Arrow.dense(np.pad(factor, ((0, len(free) - len(factor)), (0, 0))))
+    shared, groups, lengths = factor.shared, factor.groups, np.empty(len(free))
+    lengths[groups] = np.hypot.reduce(factor.blocks, axis=1)
+    lengths[shared] = np.hypot.reduce(np.vstack([factor.corner, *factor.edge.swapaxes(0, 1)]), initial=0)
+    scale = _units(lengths, free)
+
+    def scaled(rows: np.ndarray, units: np.ndarray) -> np.ndarray:
+        return np.where(units == 0, 0, rows) * units
+
+    blocks, turn = _split_factor(scaled(factor.blocks, scale[groups][:, None]), free[groups])
+    corner, _ = _split_factor(scaled(factor.corner, scale[shared]), free[shared])
+    return _joined(factor, scale, blocks, turn.mT @ scaled(factor.edge, scale[shared]), corner, _FACTOR_LEAK)
 
 
 @cache
@@ -263,31 +337,20 @@ def _lapack_root(information: np.ndarray, free: np.ndarray) -> tuple[np.ndarray,
 
 
 def invert_stack(
-    core: ModuleType, lower: np.ndarray, is_qr: np.ndarray, free: np.ndarray
+    core: ModuleType, lower: np.ndarray, is_factor: np.ndarray, free: np.ndarray
 ) -> tuple[Inverse, np.ndarray]:
     """The inverses of many small matrices, along a first axis, and the parameters that each leaves open.
 
-    Each is given as its lower triangle or, where `is_qr`, as an L whose LLᵀ it is.
+    Each is given as its lower triangle or, where `is_factor`, as an L whose LLᵀ it is.
     """
     scale, root, condition = inverter(core, free.shape[1]).invert(lower, ~free)
     undetermined, rank = free & (scale == 0), np.count_nonzero(scale, axis=1)
-    for i in np.flatnonzero(is_qr | ~(condition < ILL_CONDITIONED)):
+    for i in np.flatnonzero(is_factor | ~(condition < ILL_CONDITIONED)):
         matrix, own = lower[i], free[i]
-        one = invert_factor(matrix.T, own) if is_qr[i] else invert(Arrow.dense(_mirrored(matrix)), own)
+        if is_factor[i] and np.isfinite(matrix).all():
+            one = invert_factor(matrix.T, own)
+        else:
+            one = invert(Arrow.dense(_mirrored(matrix)), own)
         root[i], rank[i], scale[i], undetermined[i] = 0, one.rank, one.scale, one.undetermined()
         root[i, :, : one.covariance.left.shape[1]] = one.covariance.left
     return Inverse(scale, Factored.square_of(root), None, 0, rank, condition), undetermined
-
-
-def invert_factor(factor: np.ndarray, free: np.ndarray) -> Inverse:
-    """Invert FᵀF from F, which keeps twice the digits."""
-    scale = _units(np.hypot.reduce(factor, axis=0), free)
-    _, values, vectors = np.linalg.svd(factor[:, free] * scale[free])
-    rank = int(np.count_nonzero(values > SINGULAR_VALUE_FLOOR * values.max(initial=1)))
-    basis = np.zeros((len(free), len(vectors)))
-    basis[free] = vectors.T
-    root, null = basis[:, :rank] / values[:rank], basis[:, rank:]
-    condition = np.inf if null.size else (values.max(initial=1) / values.min(initial=1)) ** 2
-    leak = (16 * SINGULAR_VALUE_FLOOR) ** 2
-    unseen = Factored.square_of(null) if null.size else None
-    return Inverse(scale, Factored.square_of(root), unseen, leak, rank, condition)

@@ -8,6 +8,7 @@ from .blocks import Blocks
 LINEAR_SOLVERS: dict[str, Callable[[Blocks], bool] | None] = {
     "cholesky": lambda blocks: True,
     "qr": None,
+    "reorthogonalised": None,
     "spectral": None,
     "conjugate_gradient": None,
 }

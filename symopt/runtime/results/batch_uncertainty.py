@@ -40,7 +40,7 @@ def batch_uncertainty(origin: Origin, rows: Sequence[int], records: Records) -> 
     information = lower_triangles(records.information, d)
     inverse, undetermined = invert_stack(origin.core(), information, records.is_qr, free)
     meat = lower_triangles(records.meat, d) if kind == "sandwich" else None
-    scaled = inverse.covariance if meat is None else inverse.stacked_sandwich(meat)
+    scaled = inverse.covariance if meat is None else inverse.stacked_sandwich(meat, records.is_qr)
     facts = is_estimated(signature), records.value, observations(signature, rows, records), converged
     without_errors = (flags & ON_BOUND != 0) | ~converged[:, None]
     undetermined |= free & (flags & MARKS != 0)

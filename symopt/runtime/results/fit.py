@@ -1,6 +1,5 @@
 """One fit with its uncertainty: what a result shows, and what inference works from."""
 
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,6 @@ from ..inputs.containers import ByName
 from ..inputs.validation import Inputs
 from ..linear.blocks import group_indices
 from ..linear.inverse import (
-    ILL_CONDITIONED,
     Arrow,
     Factored,
     Inverse,
@@ -32,6 +30,9 @@ from .uncertainty import (
     is_estimated,
     require_likelihood,
 )
+
+_NO_DIGITS = 1e11
+"""Beyond this condition number, an inverse of the matrix itself has too few digits for an error bar."""
 
 
 class Fit:
@@ -94,31 +95,52 @@ class _Matrices:
 
     def _times(self, name: str) -> Product:
         program, inputs = self._reread
-        run = program.evaluation(self.outcome.layout).run
-        return lambda v: run(f"{name}_times", inputs.data, self.outcome.x, v)
+        run, x = program.evaluation(self.outcome.layout).run, self.outcome.x
+
+        def times(columns: np.ndarray) -> np.ndarray:
+            products = [run(f"{name}_times", inputs.data, x, column.copy()) for column in columns.T]
+            return np.reshape(products, columns.T.shape).T
+
+        return times
 
     def inverse(self, metric: str, free: np.ndarray) -> Inverse:
         outcome = self.outcome
-        if not self.is_dense:
-            return invert(self._evaluate(metric), free)
-        if metric == "natural" and (factor := outcome.kept_factor()) is not None:
+        if (factor := outcome.kept_factor()) is not None and metric == outcome.answer.metric:
             return invert_factor(factor, free)
-        kept = outcome.kept_matrix(metric)
-        matrix = self._evaluate(metric).corner if kept is None else kept
-        inverse = invert_dense(outcome.origin.core(), matrix, free)
+        if self.is_dense:
+            kept = outcome.kept_matrix(metric)
+            matrix = self._evaluate(metric).corner if kept is None else kept
+            inverse = invert_dense(outcome.origin.core(), matrix, free)
+        else:
+            inverse = invert(self._evaluate(metric), free)
+        if not (inverse.is_doubtful or outcome.undetermined):
+            return inverse
+        try:
+            return self._refined(metric, free) or inverse
+        except DataError:  # The data is gone. The kept matrix serves if it has digits, and the solver's rank.
+            if inverse.condition > _NO_DIGITS or (inverse.null and not outcome.undetermined):
+                raise
+            return inverse
+
+    def _refined(self, metric: str, free: np.ndarray) -> Inverse | None:
         # A Hessian is singular only on the very floor of a curved valley, the natural metric also near it.
-        is_doubtful = inverse.condition > ILL_CONDITIONED or outcome.undetermined
-        if is_doubtful and outcome.origin.signature.terms[0].whitened:
-            with suppress(DataError):  # If the data is gone, the kept matrix still gives several digits.
-                program, inputs = self._reread
-                factor = program.evaluation(outcome.layout).factor(inputs.data, outcome.x)
-                if not np.isfinite(factor).all():  # A penalty curves downward.
-                    return inverse
-                natural = invert_factor(factor, free)
-                return natural if metric == "natural" else natural.of_similar(self._times(metric)) or inverse
-        return inverse
+        if metric == "hessian" and self.outcome.origin.signature.predicts:
+            natural = self._refined("natural", free)
+            if similar := natural and natural.of_similar(self._times(metric)):
+                return similar
+        program, inputs = self._reread
+        evaluation, x = program.evaluation(self.outcome.layout, not self.is_dense), self.outcome.x
+        if metric == "natural" and self.is_dense and program.kernels.offers("whitened"):
+            factor = evaluation.factor(inputs.data, x)
+            if np.isfinite(factor).all():  # Or else a penalty curves downward.
+                return invert_factor(factor, free)
+        if (rows := evaluation.refined_factor(metric, inputs.data, x, free)) is None:
+            return None
+        return invert_factor(rows if self.is_dense else Arrow.of_rows(rows, self.groups), free)
 
     def sandwich(self, inverse: Inverse) -> Factored:
-        if self.is_dense and inverse.rank and inverse.condition > ILL_CONDITIONED:
-            return inverse.sandwich_by_products(self._times("row_outer_product"))
-        return inverse.sandwich(self._evaluate("row_outer_product"))
+        if inverse.is_doubtful:
+            return inverse.sandwich(self._times("row_outer_product"))
+        return inverse.sandwich(
+            self._evaluate("row_outer_product").scaled(1.0 * (inverse.scale != 0)).__matmul__
+        )
