@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from ..inference.smoothing import RobustSmoothing
 from ..runtime.results.base_result import BaseResult
 lazy from ..inference import plots, prediction, profile, statistics
 
 
 class Result(BaseResult):
     """The answer of a solve, why it stopped, and its uncertainty, which is computed when first asked for."""
+
+    _smoothing = RobustSmoothing()
 
     def derived(self, expr: Any, data: Any = None) -> prediction.Derived:
         """The value and the standard error of a SymPy function of the parameters, or of a list of them."""

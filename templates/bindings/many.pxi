@@ -1,6 +1,7 @@
 # Many independent fits, one after another in one workspace. Each thread of a batch has its own.
 
 cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
+cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -35,12 +36,21 @@ cdef Point* point_with(Solve* s, int name) noexcept nogil:
     return &s.spare if evaluate_point(s.evaluator, name, &s.spare) else NULL
 
 
+cdef bint may_be_on_kink(Solve* s, const Point* at) noexcept nogil:
+    """Whether a likelihood's Hessian fails to account for its minimum in some free parameter."""
+    for j in range(s.d):
+        if not (s.bounds.fixed[j] or is_on_bound(&s.bounds, s.here.coordinates, j)):
+            if at.g[j] * at.g[j] >= STEEP * diagonal_entry(&s.system, at, j):
+                return True
+    return False
+
+
 cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept nogil:
-    """The lower triangle of a metric at the answer, or of an L whose LLᵀ it is."""
+    """The lower triangle of a metric at the answer, or of an L whose LLᵀ it is. NaN if it will not do."""
     cdef System* m = &s.system
     cdef Point* at = point_with(s, name)
     cdef double unknown = NAN
-    if at == NULL:
+    if at == NULL or (name == HESSIAN and not s.problem.predicts and may_be_on_kink(s, at)):
         pack_triangle(out, &unknown, s.d, 0, 0)
     elif not as_factor:
         pack_triangle(out, at.m, s.d, s.d, 1)
@@ -57,7 +67,7 @@ cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept 
 
 
 cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssize_t i) noexcept nogil:
-    """Keep all that error bars need, so that they never read the data again."""
+    """Keep all that error bars need, so that they need not read the data again."""
     cdef System* m = &s.system
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
     records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR

@@ -1,5 +1,7 @@
 """Single passes over checked data."""
 
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -9,6 +11,7 @@ from ..abi import PASSES, SUMS_HEAD
 from ..inputs.columns import Data
 from ..inputs.parameters import Layout
 from ..linear.blocks import arrow, dense, symmetric
+from ..linear.inverse import Product
 from ..linear.solvers import LinearPlan
 from ..signature import Kernels
 from .host import Host
@@ -50,6 +53,15 @@ class Evaluation:
         metric = out[-d * self._blocks.width :].reshape(d, -1)
         return float(out[0]), gradient, metric if self._by_groups else symmetric(metric)
 
+    def times(self, metric: str, data: Data, x: np.ndarray) -> Product:
+        """Products with a metric, by a pass for each column."""
+
+        def multiply(columns: np.ndarray) -> np.ndarray:
+            products = [self.run(f"{metric}_times", data, x, column.copy()) for column in columns.T]
+            return np.reshape(products, columns.T.shape).T
+
+        return multiply
+
     def factor(self, data: Data, x: np.ndarray) -> np.ndarray:
         """The triangle R whose RᵀR is the natural metric, by QR of the whitened rows."""
         return self.run("whitened", data, x).reshape(x.size + 1, -1)[:-1, :-1]
@@ -61,3 +73,20 @@ class Evaluation:
         """
         factoriser = self._core.Factoriser(self._host, self._layout, LinearPlan(self._blocks))
         return factoriser.factor(name, data, x, ~free)
+
+
+def only_terms(data: Any, terms: Container[int]) -> Data:
+    """The data with no rows for the other terms, so that passes leave those out."""
+    kept = replace(data, rows=tuple(rows * (k in terms) for k, rows in enumerate(data.rows)))
+    return replace(kept, worker=_OnlyTerms(data.worker, terms)) if data.is_remote else kept
+
+
+@dataclass(frozen=True)
+class _OnlyTerms:
+    """Does the same to each chunk of remote data, where it lies."""
+
+    worker: Any
+    terms: Container[int]
+
+    def run_pass(self, data: Data, *args: Any) -> np.ndarray:
+        return self.worker.run_pass(only_terms(data, self.terms), *args)

@@ -17,6 +17,8 @@ EIGENVALUE_FLOOR = 1024 * _EPSILON
 """With a unit diagonal, smaller eigenvalues are rounding errors of the sum over rows."""
 SINGULAR_VALUE_FLOOR = 256 * _EPSILON
 """The same for a factor with unit columns."""
+PRODUCT_FLOOR = 1e-22
+"""The same as the first, for curvatures that products with the matrix give."""
 ILL_CONDITIONED = 1e8
 """Beyond this condition number, an inverse of the matrix itself has lost half its digits."""
 LARGEST_COMPILED = 64
@@ -160,10 +162,10 @@ class Inverse:
     rank: Any
     condition: Any  # Roughly the condition number of the scaled information, outside `null`.
 
-    @property
-    def is_doubtful(self) -> bool:
-        """Whether a factor would give more digits than the matrix itself, or might show a higher rank."""
-        return self.null is not None or self.condition > ILL_CONDITIONED
+    @classmethod
+    def unknown(cls, free: np.ndarray) -> Inverse:
+        """In place of one that would mean nothing."""
+        return cls(1.0 * free, Factored.square_of(np.zeros((len(free), 0))), None, 0, int(free.sum()), 1.0)
 
     def undetermined(self) -> np.ndarray:
         if self.null is None:
@@ -179,50 +181,70 @@ class Inverse:
     def _unseen(self, null: np.ndarray, variance: np.ndarray, size: np.ndarray | float) -> np.ndarray:
         return null > np.minimum(self.leak * variance, _LARGEST_LEAK * size)
 
-    def sandwich(self, times: Product) -> Factored:
-        """CBC, for the B that `times` multiplies by."""
-        meat = self._whitened(times)
-        (n, k, s), groups = meat.edge.shape, meat.groups
+    def sandwich(self, meat: Arrow) -> Factored:
+        """CBC, from B as `whitened` gives it."""
+        n, k, s = meat.edge.shape
         unit, edge = np.eye(s + n * k, s), np.vstack([np.zeros((s, s)), meat.edge.reshape(n * k, s)])
-        left, right = edge + unit @ meat.corner, unit
+        left, right = np.vstack([meat.corner, edge[s:]]), unit
         if n:
             left, right = np.hstack([left, unit]), np.hstack([unit, edge])
-        return self._unwhitened(
-            Factored(left, right, groups, meat.blocks, np.broadcast_to(np.eye(k), (n, k, k)))
-        )
+        units = np.broadcast_to(np.eye(k), (n, k, k))
+        return self._unwhitened(Factored(left, right, meat.groups, meat.blocks, units))
 
-    def stacked_sandwich(self, lower: np.ndarray, is_factor: np.ndarray) -> Factored:
-        """CBC along a first axis, from the lower triangle of each B or of an L whose LLᵀ it is."""
+    def stack_whitened(self, lower: np.ndarray, is_factor: np.ndarray) -> np.ndarray:
+        """WᵀMW along a first axis, from the lower triangle of each M or of an L whose LLᵀ it is."""
         units, root = self.scale[..., None], self.covariance.left
         lower = np.where(units == 0, 0, lower) * units
-        meat = root.mT @ _mirrored(np.where(units.mT == 0, 0, lower) * units.mT) @ root
+        whitened = root.mT @ _mirrored(np.where(units.mT == 0, 0, lower) * units.mT) @ root
         half = root[is_factor].mT @ lower[is_factor]
-        meat[is_factor] = half @ half.mT
-        return replace(self.covariance, left=root @ meat)
+        whitened[is_factor] = half @ half.mT
+        return whitened
+
+    def of_other(self, times: Product) -> Inverse:
+        """The inverse of another matrix, outside this one's `null`."""
+        root = self.covariance
+        inner = invert(self.whitened(times), np.append(root.left.any(axis=0), root.block_left.any(axis=1)))
+        covariance = self._unwhitened(inner.covariance.scaled(inner.scale))
+        return replace(
+            self, covariance=covariance, rank=inner.rank, condition=inner.condition * self.condition
+        )
 
     def of_similar(self, times: Product) -> Inverse | None:
-        """The inverse of a matrix much like this one's, if it is clearly positive outside `null`."""
-        root, whitened = self.covariance, self._whitened(times)
-        inner = invert(whitened, np.append(root.left.any(axis=0), root.block_left.any(axis=1)))
-        accuracy = EIGENVALUE_FLOOR * np.sqrt(root.diagonal().max())
-        if not (0 < inner.rank == self.rank and inner.condition * accuracy < 1):
-            return None
-        return replace(self, covariance=self._unwhitened(inner.covariance.scaled(inner.scale)))
+        """The same, if that matrix is clearly positive there."""
+        other = self.of_other(times)
+        accuracy = EIGENVALUE_FLOOR * np.sqrt(self.condition)
+        return other if 0 < other.rank == self.rank and other.condition * accuracy < self.condition else None
 
-    def _whitened(self, times: Product) -> Arrow:
+    def directions(self, part: Factored) -> np.ndarray:
+        """The columns of a root, in the parameters' units. Groups do not meet, so they share the last few."""
+        root = part.scaled(self.scale)
+        if not root.groups.size:
+            return root.left
+        slots = np.zeros((len(self.scale), root.groups.shape[1]))
+        slots[root.groups] = root.block_left
+        return np.hstack([root.left, slots])
+
+    def whitened(self, times: Product) -> Arrow:
         """WᵀMW, for C = WWᵀ.
 
         Products with M cancel row by row, and so keep twice the digits of a formed M, as QR does.
         """
-        root = self.covariance.scaled(self.scale)
-        (n, k), s = root.groups.shape, root.left.shape[1]
-        slots = np.zeros((len(self.scale), k if n else 0))  # Groups do not meet, so one product serves all.
-        if n:
-            slots[root.groups] = root.block_left
-        products = np.where(self.scale[:, None] == 0, 0, times(np.hstack([root.left, slots])))
+        root, directions = self.covariance, self.directions(self.covariance)
+        (n, k), s, units = root.groups.shape, root.left.shape[1], self.scale[:, None]
+        products = np.where(units == 0, 0, times(directions)) * units
         grouped = root.block_left.mT @ products[root.groups]
         corner, blocks = root.left.T @ products[:, :s], grouped[..., s:] if n else _NO_BLOCKS
         return Arrow(np.arange(s), s + np.arange(n * k).reshape(n, k), corner, grouped[..., :s], blocks)
+
+    def is_null(self, times: Product) -> bool:
+        """Whether products confirm that the matrix has no curvature along a mixture of `null`."""
+        if self.null is None:
+            return True
+        directions = self.directions(self.null)
+        v = directions @ (1 + np.random.default_rng(0).random(directions.shape[1:]))
+        product = np.where(self.scale == 0, 0, times(v[:, None])[:, 0])
+        curvature = np.vdot(v, product) - self.covariance.along((product * self.scale)[None])[0]
+        return bool(abs(curvature) < PRODUCT_FLOOR * np.sum((v / np.where(self.scale, self.scale, 1)) ** 2))
 
     def _unwhitened(self, inner: Factored) -> Factored:
         """W·inner·Wᵀ"""

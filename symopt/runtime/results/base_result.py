@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import DataError, ModelError, SymoptError
 from ..inputs.containers import ByName, listed
 from . import report
-from .fit import Fit
+from .fit import Fit, Smoothing
 from .outcome import Outcome
 from .state import Trace
 from .uncertainty import KINDS, is_estimated
@@ -24,12 +24,14 @@ def _from_outcome(path: str, doc: str = "") -> Any:
 class BaseResult:
     """A result without what needs the formulas, as an exported solver gives it."""
 
+    _smoothing: Smoothing | None = None
+
     def __init__(self, outcome: Outcome) -> None:
         self._outcome = outcome
 
     @cached_property
     def _fit(self) -> Fit:
-        return Fit(self._outcome)
+        return Fit(self._outcome, None, self._smoothing)
 
     value: float = _from_outcome("answer.value", "f at the answer.")
     converged: bool = _from_outcome("converged")
@@ -75,7 +77,7 @@ class BaseResult:
 
     @property
     def stderr(self) -> ByName:
-        """Standard errors: 0 if fixed, infinite if undetermined, NaN on a bound or without convergence."""
+        """0 if fixed, infinite if undetermined, NaN on a bound. All NaN if the report gives none."""
         return self._outcome.layout.unflatten(self._fit.uncertainty.stderr())
 
     @property
@@ -92,7 +94,7 @@ class BaseResult:
         if kind not in KINDS:
             raise DataError(f"Unknown covariance {kind!r}. The choices are {listed(map(repr, KINDS))}.")
         other = type(self)(self._outcome)
-        other._fit = Fit(self._outcome, kind)
+        other._fit = Fit(self._outcome, kind, self._smoothing)
         return other
 
     @property
@@ -103,7 +105,7 @@ class BaseResult:
     @property
     def dof(self) -> int:
         """The observations, less the independent parameters that are neither fixed nor on a bound."""
-        return self._fit.uncertainty.dof
+        return self._fit.dof
 
     @cached_property
     def chi2(self) -> float:
@@ -175,7 +177,7 @@ class BaseResult:
 
     @property
     def _estimated_quantities(self) -> int:
-        return self._fit.uncertainty.inverse.rank + is_estimated(self._fit.signature)
+        return self._fit.rank + is_estimated(self._fit.signature)
 
 
 def outcome_of(result: BaseResult) -> Outcome:

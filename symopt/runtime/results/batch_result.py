@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
-from ...errors import ConvergenceError, DataError
+from ...errors import ConvergenceError, DataError, SymoptError
 from ..abi import IS_FIXED, MARKS, ON_BOUND, Answer, Records
 from ..compiled.program import Origin
 from ..inputs.batch_inputs import Batch
@@ -24,9 +24,14 @@ from .base_result import BaseResult
 from .batch_uncertainty import batch_uncertainty, lower_triangles, observations
 from .fit import Fit
 from .outcome import Outcome
-from .uncertainty import Uncertainty, default_matrices, require_likelihood
+from .uncertainty import default_matrices, require_likelihood
 
 _BLOCK = 2**16  # Entries of covariance matrices at a time
+
+
+def _member(owner: Any, name: str) -> Any:
+    member = getattr(owner, name)
+    return member() if callable(member) else member
 
 
 class BatchResult[R: BaseResult]:
@@ -95,7 +100,7 @@ class BatchResult[R: BaseResult]:
         """(batch…, parameters, parameters)"""
         count, d = math.prod(self.shape), self._layout.size
         require_memory(count * d * d, f"The covariances of {count:,} fits of {d:,} parameters", "stderr")
-        return self._gather(Uncertainty.covariance, (d, d), np.nan)
+        return self._gather("covariance", (d, d))
 
     @property
     def correlation(self) -> np.ndarray:
@@ -108,7 +113,7 @@ class BatchResult[R: BaseResult]:
 
     @cached_property
     def dof(self) -> np.ndarray:
-        return self._gather(lambda uncertainty: uncertainty.dof, (), 0)
+        return self._gather("dof", (), int)
 
     def at(self, *index: Any) -> R:
         """One fit, with all that a single result can do."""
@@ -166,8 +171,12 @@ class BatchResult[R: BaseResult]:
         return f"<BatchResult of shape {self.shape} by {self.method}. {self.summary()}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        information = self._records.information
+        if information.size and (self._origin.signature.robust or np.isnan(information[:, 0]).any()):
+            with suppress(SymoptError):  # Some fits may need the data, which is left behind.
+                self._stderr  # noqa: B018
         # Without their matrices, error bars cannot be worked out again.
-        names = () if self._records.information.size else ("_stderr", "covariance", "dof")
+        names = ("_reread",) if information.size else ("_stderr", "covariance", "dof")
         known = {name: vars(self)[name] for name in names if name in vars(self)}
         return {**self._essentials(), **known, "_origin": self._origin.detached(), "_inputs_of": None}
 
@@ -191,21 +200,39 @@ class BatchResult[R: BaseResult]:
 
     @cached_property
     def _stderr(self) -> np.ndarray:
-        return self._gather(Uncertainty.stderr, (self._layout.size,), np.nan)
+        return self._gather("stderr", (self._layout.size,))
 
-    def _gather(self, read: Callable[[Uncertainty], Any], shape: tuple[int, ...], absent: Any) -> np.ndarray:
+    def _gather(self, name: str, shape: tuple[int, ...], kind: type = float) -> np.ndarray:
+        """A member of each fit's `Uncertainty`."""
         require_likelihood(self._origin.signature)
-        records, count = self._records, len(self._records.status)
-        out = np.full((count, *shape), absent)
-        if records.information.size:
-            step = _BLOCK // self._layout.size**2
-            for fits in (slice(first, first + step) for first in range(0, count, step)):
-                with np.errstate(all="ignore"):
-                    out[fits] = read(batch_uncertainty(self._origin, self._rows, records.select(fits)))
-        else:
-            for i in np.flatnonzero(records.status == CONVERGED).tolist():
-                out[i] = read(Fit(self._with_inputs(i)).uncertainty)
+        out: np.ndarray = np.empty((len(self._records.status), *shape), kind)
+        if not self._records.information.size:
+            for i in range(len(out)):
+                out[i] = _member(self._fit(i) if name == "dof" else self._fit(i).uncertainty, name)
+            return self._shaped(out)
+        step = _BLOCK // self._layout.size**2
+        for first in range(0, len(out), step):
+            records, smoothing = (
+                self._records.select(slice(first, first + step)),
+                self._result_type._smoothing,
+            )
+            with np.errstate(all="ignore"):
+                uncertainty, needs_rows = batch_uncertainty(self._origin, self._rows, records, smoothing)
+                out[first : first + step] = _member(uncertainty, name)
+            for i in (first + np.flatnonzero(needs_rows)).tolist():
+                if i not in self._reread:
+                    one = self._fit(i).uncertainty
+                    self._reread[i] = {"stderr": one.stderr(), "covariance": one.covariance(), "dof": one.dof}
+                out[i] = self._reread[i][name]
         return self._shaped(out)
+
+    @cached_property
+    def _reread(self) -> dict[int, dict[str, Any]]:
+        """What was found for the fits whose kept matrices would not do."""
+        return {}
+
+    def _fit(self, i: int) -> Fit:
+        return Fit(self._with_inputs(i), None, self._result_type._smoothing)
 
     def _with_inputs(self, i: int) -> Outcome:
         bare = self._bare_inputs(i)
@@ -228,7 +255,7 @@ class BatchResult[R: BaseResult]:
             name: getattr(fit, name).item() for name in ("value", "decrement", "iterations", "evaluations")
         }
         answer = Answer(int(fit.status), fit.x.tobytes(), marks=(fit.flags & MARKS).tobytes(), **numbers)
-        if not (fit.information.size and fit.status == CONVERGED):
+        if not (fit.information.size and fit.status == CONVERGED) or np.isnan(fit.information[0]):
             return answer
         lower = lower_triangles(fit.information, self._layout.size)
         return answer._replace(

@@ -1,6 +1,7 @@
 """The uncertainty of many small fits at once, from the matrices that they kept."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ..compiled.program import Origin
 from ..linear.inverse import invert_stack
 from ..signature import Signature
 from ..status import CONVERGED
+from .fit import Smoothing
 from .uncertainty import Uncertainty, count_rows, default_kind, default_matrices, is_estimated
 
 
@@ -34,14 +36,22 @@ def lower_triangles(packed: np.ndarray, d: int) -> np.ndarray:
     return lower
 
 
-def batch_uncertainty(origin: Origin, rows: Sequence[int], records: Records) -> Uncertainty:
+def batch_uncertainty(
+    origin: Origin, rows: Sequence[int], records: Records, smoothing: Smoothing | None
+) -> tuple[Uncertainty, np.ndarray]:
+    """With the converged fits for which those matrices will not do, so that their rows must be read."""
     signature, flags, converged = origin.signature, records.flags, records.status == CONVERGED
     d, free, kind = flags.shape[1], flags & (ON_BOUND | IS_FIXED) == 0, default_kind(signature)
-    information = lower_triangles(records.information, d)
+    information, counts = lower_triangles(records.information, d), observations(signature, rows, records)
     inverse, undetermined = invert_stack(origin.core(), information, records.is_qr, free)
-    meat = lower_triangles(records.meat, d) if kind == "sandwich" else None
-    scaled = inverse.covariance if meat is None else inverse.stacked_sandwich(meat, records.is_qr)
-    facts = is_estimated(signature), records.value, observations(signature, rows, records), converged
-    without_errors = (flags & ON_BOUND != 0) | ~converged[:, None]
+    inverse = replace(inverse, rank=np.where(converged, inverse.rank, free.sum(axis=1)))
+    scaled, will_do = inverse.covariance, ~np.isnan(records.information[:, 0])
+    if kind == "sandwich":
+        meat = inverse.stack_whitened(lower_triangles(records.meat, d), records.is_qr)
+        scaled, dispersion = replace(scaled, left=scaled.left @ meat), np.linalg.trace(meat) / inverse.rank
+        will_do &= (min(rows) > d) & ~undetermined.any(axis=1) & (smoothing is not None)
+        if smoothing:
+            will_do &= smoothing.is_needless(origin.problem, records.value, counts, inverse.rank, dispersion)
     undetermined |= free & (flags & MARKS != 0)
-    return Uncertainty(kind, inverse, scaled, *facts, without_errors, undetermined)
+    facts = is_estimated(signature), records.value, counts, converged, flags & ON_BOUND != 0, undetermined
+    return Uncertainty(kind, inverse, scaled, *facts), converged & ~will_do

@@ -58,7 +58,8 @@ def _uncertainty(fit: Fit) -> tuple[Uncertainty | None, str]:
     if "uncertainty" not in vars(fit) and not is_cheap(fit.signature, fit.layout):
         return None, "With so many parameters, standard errors are computed only on request: read stderr."
     try:
-        return fit.uncertainty, ""
+        absence = fit.uncertainty.absence
+        return (None, f"No standard errors: {absence}") if absence else (fit.uncertainty, "")
     except SymoptError as error:
         return None, str(error)
 

@@ -18,6 +18,14 @@ KINDS = ("natural", "hessian", "sandwich")
 LARGEST_MATRIX = 8000
 """The most parameters for which a d×d matrix is formed."""
 LARGEST_CHEAP = 500
+TOO_FEW_WITHIN = (
+    "too few residuals lie within the robust loss's scale to tell how sharp the minimum is. "
+    "Use a scale near the noise level."
+)
+
+
+class NoErrorBars(Exception):
+    """Its message says why a converged fit has none."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,7 @@ class Uncertainty:
     converged: Any
     at_bound: np.ndarray
     undetermined: np.ndarray
+    absence: str = ""  # Why there are no error bars, though the fit converged.
 
     @property
     def dof(self) -> Any:
@@ -46,15 +55,16 @@ class Uncertainty:
     @cached_property
     def multiplier(self) -> Any:
         """s² where it scales the covariance, NaN where nothing can be said, and otherwise 1."""
+        is_given = self.converged & (not self.absence)
         if self.kind == "sandwich":
-            return np.where(self.converged & (self.dof > 0), 1.0, np.nan)[()]
-        return np.where(self.converged, self.noise_variance if self.is_estimated else 1.0, np.nan)[()]
+            return np.where(is_given & (self.dof > 0), 1.0, np.nan)[()]
+        return np.where(is_given, self.noise_variance if self.is_estimated else 1.0, np.nan)[()]
 
     def stderr(self) -> np.ndarray:
         variances = np.maximum(self.scaled.diagonal(), 0) * self.multiplier[..., None]
         errors = self.inverse.scale * np.sqrt(variances)
-        errors[self.inverse.scale == 0] = 0
-        errors[self.undetermined], errors[self.at_bound] = np.inf, np.nan
+        errors[self.inverse.scale == 0], errors[self.undetermined] = 0, np.inf
+        errors[self.at_bound | np.isnan(self.multiplier)[..., None]] = np.nan
         return errors
 
     def correlation(self) -> np.ndarray:
@@ -80,7 +90,7 @@ class Uncertainty:
     def stderr_along(self, gradients: Any) -> np.ndarray:
         """The standard errors of functions with these gradients, which are dense or sparse rows."""
         errors = np.sqrt(np.maximum(self._unscaled.along(gradients), 0) * self.multiplier)
-        errors[self.inverse.undetermined_along(gradients)] = np.inf
+        errors[self.inverse.undetermined_along(gradients) & ~np.isnan(self.multiplier)] = np.inf
         return errors
 
     @cached_property
@@ -92,7 +102,7 @@ class Uncertainty:
         if not (isinstance(level, float | np.floating) and 0 < level < 1):
             raise DataError(f"level must be a probability between 0 and 1, such as 0.95, not {level!r}.")
         tail = (1 - float(level)) / 2
-        return -float(special.ndtri(tail) if self.noise_variance is None else special.stdtrit(self.dof, tail))
+        return -float(special.stdtrit(self.dof, tail) if self.is_estimated else special.ndtri(tail))
 
 
 def _with_diagonal(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:

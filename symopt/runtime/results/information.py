@@ -1,0 +1,163 @@
+"""The matrices at an answer: those that the solver kept, or else from the data."""
+
+from collections.abc import Container
+from functools import cached_property
+
+import numpy as np
+
+from ...errors import DataError
+from ..compiled.evaluation import Evaluation, only_terms
+from ..compiled.program import Program
+from ..inputs.columns import Data
+from ..inputs.containers import listed
+from ..inputs.validation import Inputs
+from ..linear.blocks import group_indices
+from ..linear.inverse import ILL_CONDITIONED, Arrow, Inverse, Product, invert, invert_dense, invert_factor
+from ..linear.rank import rank_by_products
+from ..machine import require_memory
+from .outcome import Outcome
+from .uncertainty import LARGEST_CHEAP, LARGEST_MATRIX, NoErrorBars, count_observations
+
+_NO_DIGITS = 1e11
+"""Beyond this condition number, an inverse of the matrix itself has too few digits for an error bar."""
+_COPIES = 12
+"""Of a matrix, while it is inverted."""
+_STEEP = 1e-6
+"""Of the curvature: a squared slope that no smooth minimum leaves."""
+_MISMATCH = 2.0
+"""Kinks matter if f's rise over a standard error is off the Hessian's forecast by this factor."""
+
+
+class Information:
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome, self.signature, self.at_bound = outcome, outcome.origin.signature, outcome.at_bound
+        self.free = ~(outcome.inputs.parameters.fixed | self.at_bound)
+        self._groups = group_indices(self.signature, outcome.layout)
+        self._shared = outcome.layout.size - self._groups.size
+        self._is_dense = not self._groups.size or outcome.layout.size <= LARGEST_CHEAP // 5
+        self._formed: dict[tuple[str, Container[int] | None], Arrow] = {}
+        self._inverses: dict[str, Inverse] = {}
+
+    @cached_property
+    def _reread(self) -> tuple[Program, Inputs]:
+        return self.outcome.reread()
+
+    @property
+    def passes(self) -> Evaluation:
+        return self._reread[0].evaluation(self.outcome.layout, not self._is_dense)
+
+    def data(self, terms: Container[int] | None = None) -> Data:
+        """Of these terms, or of all."""
+        data = self._reread[1].data
+        return data if terms is None else only_terms(data, terms)
+
+    def gradient(self, terms: Container[int] | None = None) -> np.ndarray:
+        """Over the free parameters."""
+        return np.where(self.free, self.passes.sums("gradient", self.data(terms), self.outcome.x)[1], 0)
+
+    def matrix(self, metric: str, terms: tuple[int, ...] | None = None) -> Arrow:
+        if (metric, terms) not in self._formed:
+            kept = self.outcome.kept_matrix(metric) if terms is None and self._is_dense else None
+            matrix = self.passes.sums(metric, self.data(terms), self.outcome.x)[2] if kept is None else kept
+            arrow = Arrow.dense(matrix) if self._is_dense else Arrow.packed(matrix, self._groups)
+            self._formed[metric, terms] = arrow
+        return self._formed[metric, terms]
+
+    def times(self, metric: str, terms: Container[int] | None = None) -> Product:
+        return self.passes.times(metric, self.data(terms), self.outcome.x)
+
+    def rank_by_products(self) -> int | None:
+        """Without a matrix. None if that is not possible."""
+        if not (self.signature.predicts and self._reread[0].kernels.offers("natural_diagonal")):
+            return None
+        diagonal = self.passes.run("natural_diagonal", self.data(), self.outcome.x)
+        return rank_by_products(self.times("natural"), np.where(self.free, diagonal, 0))
+
+    def inverse(self, metric: str) -> Inverse:
+        if metric not in self._inverses:
+            self._inverses[metric] = self._invert(metric)
+        return self._inverses[metric]
+
+    def _invert(self, metric: str) -> Inverse:
+        outcome, free = self.outcome, self.free
+        if (factor := outcome.kept_factor()) is not None and metric == outcome.answer.metric:
+            return invert_factor(factor, free)
+        self._require_room()
+        matrix = self.matrix(metric)
+        inverse = (
+            invert_dense(outcome.origin.core(), matrix.corner, free)
+            if self._is_dense
+            else invert(matrix, free)
+        )
+        is_sound = inverse.condition < ILL_CONDITIONED
+        if is_sound and not (inverse.null or outcome.undetermined):
+            return inverse
+        try:
+            if is_sound and self._shared > LARGEST_CHEAP and inverse.is_null(self.times(metric)):
+                return inverse  # A factor so large takes long, and would only say the same.
+            return self._refined(metric) or inverse
+        except DataError:  # The data is gone. The kept matrix serves if it has digits, and the solver's rank.
+            if inverse.condition > _NO_DIGITS or (inverse.null and not outcome.undetermined):
+                raise
+            return inverse
+
+    def _require_room(self) -> None:
+        size, shared = self.outcome.layout.size, self._shared
+        if shared > LARGEST_MATRIX:
+            raise DataError(
+                f"Error bars and the exact rank of {shared} parameters need a {shared}×{shared} matrix, and "
+                f"the limit is {LARGEST_MATRIX}. Products with it are available from problem.bind(data).hvp."
+            )
+        if shared > LARGEST_CHEAP:
+            what = f"The matrices for the error bars and the exact rank of {size:,} parameters"
+            require_memory(_COPIES * size * shared, what, "fewer parameters, or problem.bind(data).hvp")
+
+    def _refined(self, metric: str) -> Inverse | None:
+        # A Hessian is singular only on the very floor of a curved valley, the natural metric also near it.
+        if metric == "hessian" and self.signature.predicts:
+            natural = self._refined("natural")
+            if similar := natural and natural.of_similar(self.times(metric)):
+                return similar
+        if metric == "natural" and self._is_dense and self._reread[0].kernels.offers("whitened"):
+            factor = self.passes.factor(self.data(), self.outcome.x)
+            if np.isfinite(factor).all():  # Or else a penalty curves downward.
+                return invert_factor(factor, self.free)
+        if (rows := self.passes.refined_factor(metric, self.data(), self.outcome.x, self.free)) is None:
+            return None
+        return invert_factor(rows if self._is_dense else Arrow.of_rows(rows, self._groups), self.free)
+
+    def rises(self, inverse: Inverse, size: float) -> np.ndarray:
+        """f's rise to both sides along each direction of an inverse Hessian, as a share of its forecast.
+
+        The forecast is `size`, in each group that takes part.
+        """
+        (program, inputs), x, root = self._reread, self.outcome.x, inverse.covariance
+        directions = inverse.directions(root).T * np.sqrt(size)
+        counts = np.append(root.left.any(axis=0), root.block_left.any(axis=1).sum(axis=0))[: len(directions)]
+        values = [program.value(inputs, x + v) + program.value(inputs, x - v) for v in directions[counts > 0]]
+        return (np.array(values) - 2 * self.outcome.answer.value) / (size * counts[counts > 0])
+
+    def refuse_kinks(self, inverse: Inverse) -> None:
+        """Raise NoErrorBars if it is kinks that hold the minimum in place, and not the Hessian."""
+        outcome, answer = self.outcome, self.outcome.answer
+        if inverse.null is None and answer.evaluations <= answer.iterations + 1:
+            return  # Some step would have failed at a kink.
+        unit = 1.0
+        if any(term.noise in (None, "estimated") for term in self.signature.terms):
+            unit = abs(answer.value) / max(count_observations(self.signature, outcome.inputs.data), 1)
+        diagonal = self.matrix("hessian").diagonal()
+        is_steep, is_straight = (
+            self.gradient() ** 2 > _STEEP * unit * abs(diagonal),
+            self.free & (diagonal == 0),
+        )
+        is_straight[outcome.undetermined] = False
+        if is_steep.any() and unit and not is_straight.any():
+            rises = self.rises(inverse, unit)
+            is_steep &= inverse.undetermined() | ~((rises > 1 / _MISMATCH) & (rises < _MISMATCH)).all()
+        if (blamed := np.flatnonzero(is_straight | (is_steep & (unit > 0)))).size:
+            names = listed(map(outcome.layout.label, blamed[:8]), 8, blamed.size)
+            raise NoErrorBars(
+                f"f is not quadratic in {names} at this minimum, as on a kink, so its Hessian says "
+                "nothing of the errors. For least absolute deviations, Residuals with a Huber loss of small "
+                "scale has them."
+            )
