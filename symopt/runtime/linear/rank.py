@@ -5,12 +5,12 @@ lazy from scipy.sparse.linalg import LinearOperator, cg
 
 from .inverse import PRODUCT_FLOOR, Product
 
-MOST_NULL = 64
+_MOST_NULL = 64
 """Each direction of the null space takes a solve."""
-_MOST_PRODUCTS = 20_000
-"""For all of those together."""
-_RESIDUAL = 1e-13
-"""To which each is taken, from a vector of unit length."""
+_PRODUCTS_PER_ENTRY = 5
+"""For all of those together. A chain of levels, which is the slowest to converge, takes about three."""
+_REDUCTIONS = 1e-12, 1e-6
+"""Of the residual. After the first solve a vector is nearly null, and the second shows what else it holds."""
 _NOTHING_LEFT = 1e-8
 """A random unit vector has far more than this along any given direction."""
 
@@ -18,31 +18,29 @@ _NOTHING_LEFT = 1e-8
 def rank_by_products(times: Product, diagonal: np.ndarray) -> int | None:
     """Over the entries with a positive diagonal. None if it cannot be settled within the limits.
 
-    Conjugate gradient removes from a random vector all that the matrix sees. What is left is null, or nearly.
+    Conjugate gradient removes from a random vector all that the matrix sees. What is left must prove null.
     """
-    size, rng, products = len(diagonal), np.random.default_rng(0), 0
-    is_seen = diagonal > 0
-    scale = is_seen / np.sqrt(np.where(is_seen, diagonal, 1))
+    size, rng, is_seen = len(diagonal), np.random.default_rng(0), diagonal > 0
+    scale, spare = is_seen / np.sqrt(np.where(is_seen, diagonal, 1)), _PRODUCTS_PER_ENTRY * size
 
     def scaled(v: np.ndarray) -> np.ndarray:
-        nonlocal products
-        products += 1
+        nonlocal spare
+        spare -= 1
         return np.where(is_seen, times((scale * v)[:, None])[:, 0], 0) * scale
 
-    operator, left = LinearOperator((size, size), scaled, dtype=float), np.empty((0, size))
-    while len(left) <= MOST_NULL:
-        v = rng.normal(size=size) * is_seen
-        for _ in range(2):  # The second time, it is mostly null already, and is made so to full accuracy.
-            v /= np.linalg.norm(v) or 1
-            seen, unfinished = cg(
-                operator, scaled(v), rtol=0, atol=_RESIDUAL, maxiter=max(_MOST_PRODUCTS - products, 1)
-            )
+    operator, null = LinearOperator((size, size), scaled, dtype=float), np.empty((0, size))
+    while len(null) <= _MOST_NULL:
+        v = rng.normal(size=size) * is_seen / np.sqrt(size)
+        for reduction in _REDUCTIONS:
+            seen, unfinished = cg(operator, scaled(v), rtol=reduction, maxiter=max(spare, 1))
             if unfinished:
                 return None
             v -= seen
-            v -= left @ v @ left
-            if np.linalg.norm(v) < _NOTHING_LEFT:
-                curvatures = np.linalg.eigvalsh(left @ np.reshape([*map(scaled, left)], left.shape).T)
-                return int(is_seen.sum() - np.count_nonzero(curvatures < PRODUCT_FLOOR))
-        left = np.vstack([left, v / np.linalg.norm(v)])
+            v -= null @ v @ null
+            if (length := np.linalg.norm(v)) < _NOTHING_LEFT:
+                return int(is_seen.sum()) - len(null)
+        v /= length
+        if not abs(v @ scaled(v)) < PRODUCT_FLOOR:
+            return None
+        null = np.vstack([null, v])
     return None

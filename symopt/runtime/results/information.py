@@ -68,7 +68,7 @@ class Information:
 
     def rank_by_products(self) -> int | None:
         """Without a matrix. None if that is not possible."""
-        if not (self.signature.predicts and self._reread[0].kernels.offers("natural_diagonal")):
+        if not self._reread[0].kernels.offers("natural_diagonal"):
             return None
         diagonal = self.passes.run("natural_diagonal", self.data(), self.outcome.x)
         return rank_by_products(self.times("natural"), np.where(self.free, diagonal, 0))

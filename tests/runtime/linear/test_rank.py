@@ -36,3 +36,13 @@ def test_what_cannot_be_counted_is_refused(rng):
     fit, _ = crossed(10_000, 100, rng)
     with pytest.raises(so.DataError, match="rank of 10000 parameters"):
         _ = fit.dof
+
+
+@pytest.mark.parametrize("origin", [0, 2.46e6, 1.7e9])
+def test_a_distant_covariate_counts(origin, rng):
+    problem, (first, second) = (
+        so.Prediction(A[i] + B[j] + b * t, [A, B, b], so.Gaussian(y)),
+        rng.integers(0, 510, (2, 9000)),
+    )
+    data = {i: first, j: second, t: origin + rng.integers(0, 200, 9000), y: rng.normal(0, 1, 9000)}
+    assert problem.solve([np.zeros(510), np.zeros(510), 0], data).dof == 9000 - 1020

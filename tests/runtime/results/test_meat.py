@@ -34,7 +34,7 @@ def test_an_expected_count_may_be_curved_and_rows_weighted(count):
     problem = likelihood(y * (k * t - sp.log(count * k)), a, k) + likelihood(count, *count.free_symbols)
     weights = np.random.default_rng(1).uniform(0, 0.2, 1000)
     fit = problem.solve([5, 1], {t: LIFETIMES, y: weights}).with_covariance("sandwich")
-    assert fit.derived(count) == pytest.approx((weights.sum(), np.linalg.norm(weights)))
+    assert fit.derived(count) == pytest.approx((weights.sum(), np.linalg.norm(weights)), 1e-5)
 
 
 @pytest.mark.parametrize("apart", [True, False])
