@@ -15,7 +15,7 @@ from ..modelling.losses.robust import RobustLoss, Smoothed
 from ..runtime.compiled.evaluation import Evaluation
 from ..runtime.inputs.parameters import Layout
 from ..runtime.inputs.validation import check_data
-from ..runtime.linear.inverse import Product
+from ..runtime.linear.inverse import Product, invert_factor
 from ..runtime.results.fit import Fit
 from ..runtime.results.information import Information
 from ..runtime.results.meat import summed
@@ -62,6 +62,24 @@ def window(residuals: np.ndarray, rank: int, is_convex: bool) -> Window | None:
     if width > _WIDEST_UNLESS_CONVEX and not is_convex:
         raise NoErrorBars(TOO_FEW_WITHIN)
     return Window(width, (1 - rank / count) * np.sqrt(1 - rank / sizes.size))
+
+
+def smoothed_sandwich(loss: RobustLoss, residuals: np.ndarray, jacobian: np.ndarray) -> np.ndarray | None:
+    """The covariance from rows that are at hand. None if the scale holds enough of them."""
+    size, r = jacobian.shape[1], sp.Symbol("r", real=True)
+    if (found := window(residuals / float(loss.scale), size, loss.is_convex)) is None:
+        return None
+    both = loss, Smoothed(loss.scale, loss, sp.Symbol(_WIDTH))
+    scope = {r.name: residuals, _WIDTH: np.array([found.width])}
+    weights, curvatures = table_of(tuple(one.loss_and_weight(r)[1] for one in both), scope).T
+
+    def times(row_weights: np.ndarray) -> Product:
+        return lambda columns: jacobian.T @ (row_weights[:, None] * (jacobian @ columns))
+
+    plain = invert_factor(np.asarray(np.linalg.qr(jacobian, mode="r")), np.ones(size, bool))
+    if plain.null or not (inverse := plain.of_similar(times(found.factor * curvatures))):
+        raise NoErrorBars(TOO_FEW_WITHIN)
+    return inverse.sandwich(inverse.whitened(times((weights * residuals) ** 2))).scaled(inverse.scale).dense()
 
 
 class RobustSmoothing:

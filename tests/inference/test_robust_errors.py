@@ -9,6 +9,7 @@ import sympy as sp
 from numpy.testing import assert_allclose
 
 import symopt as so
+from symopt.inference.smoothing import smoothed_sandwich
 
 a, b, c, t, y = sp.symbols("a b c t y")
 A, g = sp.IndexedBase("A"), sp.Symbol("g", integer=True)
@@ -73,3 +74,10 @@ def test_rows_that_stay_on_dask_give_errors_only_at_a_wide_scale(rng):
     assert_allclose(*(wide.solve([0, 0], {**given, c: 1.5}).covariance for given in (data, lazy)), 1e-6)
     fit = wide.solve([0, 0], {**lazy, c: 0.01})
     assert np.isnan(fit.covariance).all() and "too few residuals" in str(fit)
+
+
+def test_rows_at_hand_give_the_same_sandwich(rng):
+    design, heights = np.vander(X, 2, True), rng.normal(0, 1, 100)
+    fit = TINY.solve([0, 0], {t: X, y: heights})
+    assert_allclose(smoothed_sandwich(TINY.loss, design @ fit.x - heights, design), fit.covariance, 1e-6)
+    assert smoothed_sandwich(so.Huber(1), heights, design) is None
