@@ -43,6 +43,10 @@ class Window(NamedTuple):
     factor: float  # Takes out the residuals that the fit itself has made small, as many as its rank.
 
 
+_NARROW = Window(1e-4, 1.0)
+"""Gives a smooth loss's own curvature."""
+
+
 def _wanted(observations: Any, rank: Any, is_convex: bool) -> Any:
     """The residuals that a window should hold."""
     spare = np.minimum(
@@ -65,10 +69,15 @@ def window(residuals: np.ndarray, rank: int, is_convex: bool) -> Window | None:
 
 
 def smoothed_sandwich(loss: RobustLoss, residuals: np.ndarray, jacobian: np.ndarray) -> np.ndarray | None:
-    """The covariance from rows that are at hand. None if the scale holds enough of them."""
-    size, r = jacobian.shape[1], sp.Symbol("r", real=True)
-    if (found := window(residuals / float(loss.scale), size, loss.is_convex)) is None:
+    """The covariance from rows that are at hand.
+
+    None if the rows that curve upward give a good Hessian by themselves, which is all that SciPy takes.
+    """
+    size, r, in_scales = jacobian.shape[1], sp.Symbol("r", real=True), residuals / float(loss.scale)
+    found = window(in_scales, size, loss.is_convex)
+    if found is None and (loss.is_convex or np.median(abs(in_scales)) <= 1):
         return None
+    found = found or _NARROW
     both = loss, Smoothed(loss.scale, loss, sp.Symbol(_WIDTH))
     scope = {r.name: residuals, _WIDTH: np.array([found.width])}
     weights, curvatures = table_of(tuple(one.loss_and_weight(r)[1] for one in both), scope).T
