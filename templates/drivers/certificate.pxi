@@ -59,6 +59,8 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
     if inward.end == LOWER:
         return jump(s, last)
     cdef bint has_limit = inward.is_asymptote or (is_weak and inward.end == RISE and inward.reach < size)
+    # The way back may also be too long or too narrow to find.
+    has_limit |= fabs(last.coordinates[j]) > FAR * FAR * (fabs(s.start.coordinates[j]) or 1) and inward.reach > 0
     outward = walk(s, j, sign, max(FAR * size * has_limit, farthest))
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
         s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)

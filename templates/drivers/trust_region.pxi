@@ -3,7 +3,7 @@
 cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
 
 cdef double STRIDE = 2
-cdef double HSTRIDE = 1
+cdef double HSTRIDE = 0.5
 cdef double ZERO_SIZE = 1
 cdef double DECAY = 1
 cdef double SLOPE_W = 1
@@ -15,7 +15,7 @@ cdef double RS = 0.5
 cdef double INST = 200
 cdef double HDECAY = 1
 cdef double FIRST_RADIUS = 1
-cdef double HFIRST_RADIUS = 0.3
+cdef double HFIRST_RADIUS = 0.1
 
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
