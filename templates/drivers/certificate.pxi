@@ -52,15 +52,15 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
     """Judge the profile's direction by f on both sides, as parameter j moves and the rest adapt."""
     cdef Walk inward, outward
     cdef double sign = copysign(1, s.here.coordinates[j]), size = span_of(s, j)
-    cdef double farthest = max(size * (1 / RESOLUTION if is_weak and is_on_bound(&s.bounds, s.here.coordinates, j) else 1), natural_length(s, j))
+    cdef double extent = max(size, natural_length(s, j))
+    cdef double farthest = extent * (FAR * FAR if not is_weak else 1 / RESOLUTION if is_on_bound(&s.bounds, s.here.coordinates, j) else 1)
     last, marks = &s.profile.last, s.certificate.marks
     s.certificate.settled[j] = True
     inward = walk(s, j, -sign, farthest)
     if inward.end == LOWER:
         return jump(s, last)
-    cdef bint has_limit = inward.is_asymptote or (is_weak and inward.end == RISE and inward.reach < size)
-    # The way back may also be too long or too narrow to find.
-    has_limit |= fabs(last.coordinates[j]) > FAR * FAR * (fabs(s.start.coordinates[j]) or 1) and inward.reach > 0
+    cdef bint has_grown = fabs(s.here.coordinates[j]) > FAR * FAR * (fabs(s.start.coordinates[j]) or 1)
+    cdef bint has_limit = inward.is_shrinking and (is_weak or has_grown or not inward.is_abrupt)
     outward = walk(s, j, sign, max(FAR * size * has_limit, farthest))
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
         s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
@@ -76,7 +76,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
         marks[j] = WITHOUT_EFFECT
     elif is_weak and reach > PLATEAU * size:
         marks[j] = UNDETERMINED
-    elif reach > PLATEAU * farthest:
+    elif reach > PLATEAU * extent:
         mark_along(s, s.profile.direction, UNDETERMINED)
     return 0
 
@@ -94,22 +94,24 @@ cdef int follow_direction(Solve* s) noexcept nogil:
     return follow(s, leader, False) if leader >= 0 else 0
 
 
-cdef void excuse_silent(Solve* s) noexcept nogil:
+cdef int excuse_silent(Solve* s) noexcept nogil:
     """Neither a rate whose amplitude is held at zero has an effect, nor an array's entry that no row reads."""
     cdef const Py_ssize_t* offset = s.evaluator.offset
-    cdef bint silences, is_read
+    cdef bint silences, is_read, may_wake = False
     v, scale, marks = s.profile.direction, s.system.scale, s.certificate.marks
     for j in range(s.d):
         silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
         v[j] = copysign(TRIAL_SHARE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
     cdef bint has_moved = s.bounds.any and evaluate_trial(s), is_unread = True
+    copy(s.profile.step, v, s.d)
     set_zero(v, s.d)
     for k in range(s.evaluator.variables):
         is_read = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k]) > 0
         for j in range(offset[k], offset[k + 1]):
             if scale[j] == 0 and not s.bounds.fixed[j]:
                 marks[j] = UNDETERMINED if has_moved and s.trial.g[j] else UNMARKED
+                may_wake |= marks[j] != UNMARKED
                 v[j] = is_read * fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1)
     for length in (-FAR * FAR, -0.9, 0.9, FAR * FAR):
         if is_unread and place_trial(s, length, v):
@@ -117,6 +119,8 @@ cdef void excuse_silent(Solve* s) noexcept nogil:
     for j in range(s.d):
         marks[j] = UNDETERMINED if is_unread and v[j] else marks[j]
         s.certificate.settled[j] |= marks[j]
+        s.profile.step[j] *= not s.bounds.fixed[j]
+    return try_from(s, &s.here, 0, s.bounds.held) if may_wake else 0
 
 
 cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -144,8 +148,8 @@ cdef int check_weak(Solve* s) noexcept nogil:
     for j in range(s.d):
         has_silent |= s.system.scale[j] == 0 and not s.bounds.fixed[j]
         has_weak |= is_weak(s, j)
-    if has_silent:
-        excuse_silent(s)
+    if has_silent and (verdict := excuse_silent(s)):
+        return verdict
     if not has_weak:
         return 0
     excuse_zeros(s)
@@ -232,7 +236,7 @@ cdef int check_curvature(Solve* s, int metric) noexcept nogil:
         if s.problem.linear:  # Its valleys are straight.
             mark_along(s, s.profile.direction, UNDETERMINED if m.least <= m.cutoff else UNMARKED)
             break
-        if verdict := follow_direction(s):
+        if (verdict := follow_direction(s)) or s.d > 32:
             return verdict
     return 0
 
@@ -278,6 +282,8 @@ cdef int certify(Solve* s, int status) noexcept nogil:
     """That status, with which the steps ended, unless a closer look gives another or MOVED."""
     for j in range(s.d):
         s.certificate.marks[j], s.certificate.settled[j], s.certificate.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
+    if not s.problem.squares and s.here.magnitude < RESOLUTION**2 * (s.scales.first_value - s.here.f):
+        s.scales.noise += DBL_EPSILON * weighted_norm(s.system.scale, s.here.coordinates, s.d) ** 2
     if has_underflowed(s):
         return TOO_SMALL
     if s.bundle.is_vertex:

@@ -283,7 +283,7 @@ cdef int descend(Solve* s) noexcept nogil:
 cdef int start_again(Solve* s, int attempt) noexcept nogil:
     for j in range(s.d):
         s.profile.step[j] = 0 if s.bounds.fixed[j] else RJ * pseudorandom(j + attempt * s.d) * (s.start.coordinates[j] or 1)
-    return try_from(s, &s.start, RS if attempt % 2 == 0 else 1e9)
+    return try_from(s, &s.start, RS if attempt % 2 == 0 else 1e9, NULL)
 
 
 cdef int converge(Solve* s) noexcept nogil:

@@ -19,7 +19,8 @@ cdef enum End:  # Of a walk
 cdef struct Walk:
     End end
     double reach        # How far f stayed level
-    bint is_asymptote   # Whether f then rose gradually, as the parameter shrank
+    bint is_shrinking   # Whether it ended before the parameter was back at the size of its start
+    bint is_abrupt      # Whether a rise came without warning
 
 cdef struct Profile:
     Solve* solve        # Made when first needed
@@ -83,7 +84,7 @@ cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target) noe
 cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept nogil:
     """Until f rises, or has been level for that far. Towards zero it goes by factors, back to the start's size."""
     cdef Solve* second = second_solve(s)
-    cdef Walk found = Walk(LEVEL, 0, False)
+    cdef Walk found = Walk(LEVEL, 0, sign * s.here.coordinates[j] < 0, True)
     p, x = s.profile, s.here.coordinates[j]
     cdef double unit = fabs(x) or min(size_of(s, j) or 1, natural_length(s, j) or INFINITY), lowest = 0
     cdef double stride = LONGEST_STRIDE, gone = FIRST_LEG * min(natural_length(s, j) / unit or 1, 1) / stride
@@ -95,7 +96,7 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept no
     set_multiple(p.leg, sign * gone * unit / p.direction[j], p.direction, s.d)
     for _ in range(MOST_LEGS if second != NULL else 0):
         if leaves_bounds(&s.bounds, p.last.coordinates, j, sign):
-            return Walk(LOWER if lowest else BOUND, found.reach, False)
+            return Walk(LOWER if lowest else BOUND, found.reach, False, True)
         ahead = gone * stride if shrinking or lowest else min(gone * stride, farthest / unit)
         target = clip(x / (1 + ahead) if shrinking else x + sign * unit * ahead, s.bounds.low[j], s.bounds.high[j])
         rise = profile_at(s, second, j, target)
@@ -104,15 +105,15 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept no
         if rise > 0:
             abrupt = rise > ABRUPT * max(resolution(s), RESOLUTION * fall if has_faded else 0)
             if not (abrupt and found.reach and stride > SHORTEST_STRIDE**2):
-                return Walk(RISE if rise < INFINITY else WALL, found.reach, shrinking and not abrupt)
+                return Walk(RISE if rise < INFINITY else WALL, found.reach, shrinking, abrupt)
             stride = sqrt(stride)
             continue
         for i in range(s.d):
             p.leg[i] = minus(s.space, &second.here, &p.last, i)
         copy_point(s.space, &p.last, &second.here)
-        gone, lowest, found = ahead, rise, Walk(LOWER if rise else LEVEL, fabs(target - x), False)
+        gone, lowest, found = ahead, rise, Walk(LOWER if rise else LEVEL, fabs(target - x), shrinking, True)
         if shrinking and fabs(target) <= smallest and not lowest:
-            shrinking, gone = False, 2 / stride  # Then through zero, if the parameter is small for its effect
+            shrinking, found.is_shrinking, gone = False, False, 2 / stride  # Then through zero, if the parameter is small for its effect
             if farthest <= unit:
                 break
         elif not (shrinking or lowest) and gone >= farthest / unit:
@@ -134,7 +135,7 @@ cdef int jump(Solve* s, const Point* point) noexcept nogil:
     return MOVED
 
 
-cdef int try_from(Solve* s, const Point* origin, double stride) noexcept nogil:
+cdef int try_from(Solve* s, const Point* origin, double stride, const char* held_first) noexcept nogil:
     """Solve afresh from the profile's step beyond that point. Gives MOVED if that ends lower, and otherwise 0."""
     cdef Solve* second = second_solve(s)
     if second == NULL:
@@ -144,9 +145,11 @@ cdef int try_from(Solve* s, const Point* origin, double stride) noexcept nogil:
     second.metric = second.problem.first_metric = s.problem.first_metric
     if not evaluate_point(s.evaluator, second.metric if s.problem.stores_metric else GRADIENT, &second.here):
         return 0
-    forget(second, second.here.f)
     second.max_iter, second.region.stride = 200, stride
-    descend(second)
+    for turn in range(1 if held_first == NULL else 0, 2):
+        memcpy(second.bounds.fixed, s.bounds.fixed if turn else held_first, s.d)
+        forget(second, second.here.f)
+        descend(second)
     return jump(s, &second.here) if second.here.f < s.here.f - resolution(s) - NEGLIGIBLE * unit_of_f(s) else 0
 
 
@@ -157,4 +160,4 @@ cdef int cross_infinity(Solve* s, Py_ssize_t j) noexcept nogil:
     for i in range(s.d):
         power = rint(log(far[i] / x[i]) / log(far[j] / x[j]))
         s.profile.step[i] = x[i] * (pow(ratio, power) - 1) if isfinite(power) else 0
-    return try_from(s, &s.here, 0)
+    return try_from(s, &s.here, 0, NULL)
