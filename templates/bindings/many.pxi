@@ -2,6 +2,7 @@
 
 cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
 cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
+cdef double LEAST_RISE = 0.5  # Of the Hessian's forecast, unless kinks are near
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -36,13 +37,25 @@ cdef Point* point_with(Solve* s, int name) noexcept nogil:
     return &s.spare if evaluate_point(s.evaluator, name, &s.spare) else NULL
 
 
-cdef bint may_be_on_kink(Solve* s, const Point* at) noexcept nogil:
-    """Whether a likelihood's Hessian fails to account for its minimum in some free parameter."""
+cdef bint may_be_on_kink(Solve* s, Point* at) noexcept nogil:
+    """Whether a likelihood's Hessian fails to account for its slope here, or for its rise over a standard error."""
+    cdef System* m = &s.system
+    cdef double forecast = 0
+    cdef bint is_sound
     for j in range(s.d):
-        if not (s.bounds.fixed[j] or is_on_bound(&s.bounds, s.here.coordinates, j)):
-            if at.g[j] * at.g[j] >= STEEP * diagonal_entry(&s.system, at, j):
-                return True
-    return False
+        if not s.bounds.held[j] and at.g[j] * at.g[j] >= STEEP * diagonal_entry(m, at, j):
+            return True
+    if s.evaluator.evaluations <= s.iterations + 1:  # Some step would have failed at a kink.
+        return False
+    load_system(m, at, HESSIAN, s.bounds.held)
+    m.solver.factor(m, 0, NULL)
+    for r in range(s.d):
+        is_sound = m.factors.pivot[r] > DOUBTFUL_PIVOT and may_move(m, r)
+        m.factors.y[r] = 1 / sqrt(s.d * m.factors.pivot[r]) if is_sound else 0
+        forecast += 0.5 * is_sound / s.d
+    m.factors.from_basis(m, m.factors.y, s.step.direction)
+    plus(s.space, &s.trial, &s.here, 1, s.step.direction, NULL)
+    return evaluate_point(s.evaluator, HESSIAN, &s.trial) and s.trial.f - at.f < LEAST_RISE * forecast
 
 
 cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept nogil:
@@ -56,8 +69,6 @@ cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept 
         pack_triangle(out, at.m, s.d, s.d, 1)
     else:
         if not (m.solver.uses_qr and name == NATURAL):
-            for j in range(s.d):
-                s.bounds.held[j] = s.bounds.fixed[j] or is_on_bound(&s.bounds, s.here.coordinates, j)
             load_system(m, at, name, s.bounds.held)
         if switch_to_qr(m):
             pack_triangle(out, m.qr.triangle, s.d, 1, s.d + 1)
@@ -70,6 +81,8 @@ cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssiz
     """Keep all that error bars need, so that they need not read the data again."""
     cdef System* m = &s.system
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
+    for j in range(s.d):
+        s.bounds.held[j] = records.flags[i * s.d + j] & (IS_FIXED | ON_BOUND) != 0
     records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
     keep_matrix(s, metric, records.is_qr[i], records.information + first)
     if records.meat:

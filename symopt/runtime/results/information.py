@@ -51,9 +51,9 @@ class Information:
         data = self._reread[1].data
         return data if terms is None else only_terms(data, terms)
 
-    def gradient(self, terms: Container[int] | None = None) -> np.ndarray:
+    def gradient(self, by_pass: str, terms: Container[int] | None = None) -> np.ndarray:
         """Over the free parameters."""
-        return np.where(self.free, self.passes.sums("gradient", self.data(terms), self.outcome.x)[1], 0)
+        return np.where(self.free, self.passes.sums(by_pass, self.data(terms), self.outcome.x)[1], 0)
 
     def matrix(self, metric: str, terms: tuple[int, ...] | None = None) -> Arrow:
         if (metric, terms) not in self._formed:
@@ -126,19 +126,22 @@ class Information:
             return None
         return invert_factor(rows if self._is_dense else Arrow.of_rows(rows, self._groups), self.free)
 
-    def rises(self, inverse: Inverse, size: float) -> np.ndarray:
+    def rises(self, inverse: Inverse, size: float, *, is_mixed: bool = False) -> np.ndarray:
         """f's rise to both sides along each direction of an inverse Hessian, as a share of its forecast.
 
-        The forecast is `size`, in each group that takes part.
+        The forecast is `size`, in each group that takes part. With `is_mixed`, one direction serves for all.
         """
         (program, inputs), x, root = self._reread, self.outcome.x, inverse.covariance
         directions = inverse.directions(root).T * np.sqrt(size)
         counts = np.append(root.left.any(axis=0), root.block_left.any(axis=1).sum(axis=0))[: len(directions)]
-        values = [program.value(inputs, x + v) + program.value(inputs, x - v) for v in directions[counts > 0]]
-        return (np.array(values) - 2 * self.outcome.answer.value) / (size * counts[counts > 0])
+        directions, counts = directions[counts > 0], counts[counts > 0]
+        if is_mixed and counts.size:
+            directions, counts = directions.sum(axis=0, keepdims=True) / np.sqrt(counts.sum()), np.ones(1)
+        values = [program.value(inputs, x + v) + program.value(inputs, x - v) for v in directions]
+        return (np.array(values) - 2 * self.outcome.answer.value) / (size * counts)
 
     def refuse_kinks(self, inverse: Inverse) -> None:
-        """Raise NoErrorBars if it is kinks that hold the minimum in place, and not the Hessian."""
+        """Raise NoErrorBars if it is kinks, sharp or barely rounded, that hold the minimum in place."""
         outcome, answer = self.outcome, self.outcome.answer
         if inverse.null is None and answer.evaluations <= answer.iterations + 1:
             return  # Some step would have failed at a kink.
@@ -146,16 +149,16 @@ class Information:
         if any(term.noise in (None, "estimated") for term in self.signature.terms):
             unit = abs(answer.value) / max(count_observations(self.signature, outcome.inputs.data), 1)
         diagonal = self.matrix("hessian").diagonal()
-        is_steep, is_straight = (
-            self.gradient() ** 2 > _STEEP * unit * abs(diagonal),
-            self.free & (diagonal == 0),
-        )
-        is_straight[outcome.undetermined] = False
-        if is_steep.any() and unit and not is_straight.any():
-            rises = self.rises(inverse, unit)
-            is_steep &= inverse.undetermined() | ~((rises > 1 / _MISMATCH) & (rises < _MISMATCH)).all()
-        if (blamed := np.flatnonzero(is_straight | (is_steep & (unit > 0)))).size:
-            names = listed(map(outcome.layout.label, blamed[:8]), 8, blamed.size)
+        blamed = self.free & (diagonal == 0)
+        blamed[outcome.undetermined] = False
+        if unit and not blamed.any():
+            is_steep = self.gradient("hessian") ** 2 > _STEEP * unit * abs(diagonal)
+            rises = self.rises(inverse, unit, is_mixed=not is_steep.any())
+            blamed = is_steep & (inverse.undetermined() | ~(rises < _MISMATCH).all())
+            if (rises < 1 / _MISMATCH).any():
+                blamed = self.free
+        if (places := np.flatnonzero(blamed)).size:
+            names = listed(map(outcome.layout.label, places[:8]), 8, places.size)
             raise NoErrorBars(
                 f"f is not quadratic in {names} at this minimum, as on a kink, so its Hessian says "
                 "nothing of the errors. For least absolute deviations, Residuals with a Huber loss of small "

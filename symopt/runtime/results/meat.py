@@ -58,7 +58,7 @@ def _curves_as_a_count(
     information: Information, inverse: Inverse, scatter: Product, by_row: tuple[int, ...], term: int
 ) -> bool:
     """Whether a likelihood's term without rows has the curvature of an expected count, and not of a prior."""
-    gradients = np.array([information.gradient(by_row), information.gradient([term])])
+    gradients = np.array([information.gradient("hessian", terms) for terms in (by_row, [term])])
     common, own = inverse.of_other(scatter).covariance.along(gradients * inverse.scale)
     least = _EXTENDED * sum(information.outcome.inputs.data.rows[k] for k in by_row)
     if not (common > least and own > min(least, _BEYOND_CHANCE)):

@@ -50,3 +50,10 @@ def test_a_slight_kink_leaves_the_hessian_its_say():
     problem = so.Objective((y - a) ** 2 / 2 + sp.Abs(a) / 100, [a], likelihood=True)
     fit = problem.solve([1], {y: X - X.mean() + 1e-3})
     assert abs(fit[a]) < 1e-8 and fit.stderr[a] == pytest.approx(31**-0.5)
+
+
+def test_kinks_that_are_barely_rounded(rng):
+    problem = so.Objective(sp.sqrt(2 * (y - a) ** 2 + 1e-8), [a], likelihood=True)
+    sample = rng.normal(1, 1, (3, 31))
+    fit, fits = problem.solve([0], {y: sample[0]}), problem.solve_many([0], {y: sample})
+    assert np.isnan([fit.stderr[a], *fits.stderr[a]]).all() and "kink" in str(fit)
