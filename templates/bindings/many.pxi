@@ -4,6 +4,8 @@ cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a fact
 cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
 cdef double LEAST_RISE = 0.5  # Of the Hessian's forecast, unless kinks are near
 
+cdef enum: FEW_FAILURES = 3  # Passes that led to no step. A solve that meets a kink takes more.
+
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
     bint shares_bounds
@@ -45,7 +47,7 @@ cdef bint may_be_on_kink(Solve* s, Point* at) noexcept nogil:
     for j in range(s.d):
         if not s.bounds.held[j] and at.g[j] * at.g[j] >= STEEP * diagonal_entry(m, at, j):
             return True
-    if s.evaluator.evaluations <= s.iterations + 1:  # Some step would have failed at a kink.
+    if s.evaluator.evaluations - s.iterations <= FEW_FAILURES:
         return False
     load_system(m, at, HESSIAN, s.bounds.held)
     m.solver.factor(m, 0, NULL)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ...errors import DataError
 from ..inputs.containers import ByName
-from ..linear.inverse import Inverse, Product
+from ..linear.inverse import Arrow, Factored, Inverse, Product
 from .information import Information
 from .meat import whitened_meat
 from .outcome import Outcome
@@ -76,39 +76,38 @@ class Fit:
         information, inverse, scaled, absence = Information(outcome), None, None, ""
         if outcome.converged:
             try:
-                inverse = self._inverse(information, inverted_metric(signature, kind))
-                scaled = inverse.sandwich(whitened_meat(information, inverse)) if kind == "sandwich" else None
+                inverse, scaled = self._covariance(information, kind)
             except NoErrorBars as reason:
-                absence, inverse = (
-                    str(reason),
-                    information.inverse("natural") if signature.predicts else inverse,
-                )
-        inverse = inverse or Inverse.unknown(information.free)
+                absence, inverse = str(reason), information.inverse("natural") if signature.predicts else None
+        inverse, at_bound = inverse or Inverse.unknown(information.free), information.at_bound
         undetermined = inverse.undetermined()
         if marked := outcome.undetermined:
             undetermined[marked] |= information.free[marked]
-        facts = (
-            is_estimated(signature),
-            self.value,
-            self.observations,
-            outcome.converged,
-            information.at_bound,
-        )
+        facts = is_estimated(signature), self.value, self.observations, outcome.converged, at_bound
         return Uncertainty(kind, inverse, scaled or inverse.covariance, *facts, undetermined, absence)
 
-    def _inverse(self, information: Information, metric: str) -> Inverse:
-        if self.signature.robust and (smoothed := self._smoothed_inverse(information)):
-            return smoothed
+    def _covariance(self, information: Information, kind: str) -> tuple[Inverse, Factored]:
+        signature, metric = self.signature, inverted_metric(self.signature, kind)
+        if signature.robust:
+            hessian = information.inverse("hessian")
+            meat = whitened_meat(information, hessian)
+            inverse = self._smoothed_inverse(information, hessian, meat) or information.inverse(metric)
+            if kind == "sandwich":
+                return inverse, inverse.sandwich(
+                    meat if inverse is hessian else whitened_meat(information, inverse)
+                )
+            return inverse, inverse.covariance
         inverse = information.inverse(metric)
-        if metric == "hessian" and not self.signature.robust:
+        scatter = whitened_meat(information, inverse) if kind == "sandwich" else None
+        if metric == "hessian" and information.may_be_on_kinks(inverse):
+            unit = 2 * self.value / max(self.observations, 1) if is_estimated(signature) else 1.0
             with suppress(DataError):  # The data is gone.
-                information.refuse_kinks(inverse)
-        return inverse
+                information.refuse_kinks(inverse, _dispersion(scatter, inverse) if scatter else unit)
+        return inverse, inverse.sandwich(scatter) if scatter else inverse.covariance
 
-    def _smoothed_inverse(self, information: Information) -> Inverse | None:
+    def _smoothed_inverse(self, information: Information, hessian: Inverse, meat: Arrow) -> Inverse | None:
         """None if the robust loss's scale holds enough residuals for its Hessian to serve."""
-        hessian, smoothing = information.inverse("hessian"), self._smoothing
-        dispersion = whitened_meat(information, hessian).diagonal().sum() / max(hessian.rank, 1)
+        smoothing, dispersion = self._smoothing, _dispersion(meat, hessian)
         facts = self.problem, self.value, self.observations, hessian.rank, dispersion
         if smoothing and hessian.null is None and smoothing.is_needless(*facts):
             return None
@@ -122,3 +121,8 @@ class Fit:
         if (smoothed := natural.of_similar(times)) is None:
             raise NoErrorBars(TOO_FEW_WITHIN)
         return smoothed
+
+
+def _dispersion(meat: Arrow, inverse: Inverse) -> float:
+    """The mean ratio of a sandwich to the inverse that it is made with."""
+    return float(meat.diagonal().sum()) / max(inverse.rank, 1)

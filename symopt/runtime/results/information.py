@@ -16,7 +16,7 @@ from ..linear.inverse import ILL_CONDITIONED, Arrow, Inverse, Product, invert, i
 from ..linear.rank import rank_by_products
 from ..machine import require_memory
 from .outcome import Outcome
-from .uncertainty import LARGEST_CHEAP, LARGEST_MATRIX, NoErrorBars, count_observations
+from .uncertainty import LARGEST_CHEAP, LARGEST_MATRIX, NoErrorBars
 
 _NO_DIGITS = 1e11
 """Beyond this condition number, an inverse of the matrix itself has too few digits for an error bar."""
@@ -24,6 +24,8 @@ _COPIES = 12
 """Of a matrix, while it is inverted."""
 _STEEP = 1e-6
 """Of the curvature: a squared slope that no smooth minimum leaves."""
+_FEW_FAILURES = 3
+"""Passes that led to no step. A solve that meets a kink takes more."""
 _MISMATCH = 2.0
 """Kinks matter if f's rise over a standard error is off the Hessian's forecast by this factor."""
 
@@ -57,8 +59,7 @@ class Information:
 
     def matrix(self, metric: str, terms: tuple[int, ...] | None = None) -> Arrow:
         if (metric, terms) not in self._formed:
-            kept = self.outcome.kept_matrix(metric) if terms is None and self._is_dense else None
-            matrix = self.passes.sums(metric, self.data(terms), self.outcome.x)[2] if kept is None else kept
+            matrix = self.passes.sums(metric, self.data(terms), self.outcome.x)[2]
             arrow = Arrow.dense(matrix) if self._is_dense else Arrow.packed(matrix, self._groups)
             self._formed[metric, terms] = arrow
         return self._formed[metric, terms]
@@ -82,13 +83,15 @@ class Information:
         outcome, free = self.outcome, self.free
         if (factor := outcome.kept_factor()) is not None and metric == outcome.answer.metric:
             return invert_factor(factor, free)
-        self._require_room()
-        matrix = self.matrix(metric)
-        inverse = (
-            invert_dense(outcome.origin.core(), matrix.corner, free)
-            if self._is_dense
-            else invert(matrix, free)
-        )
+        if self._shared > LARGEST_CHEAP:
+            self._require_room()
+        if self._is_dense:
+            kept = outcome.kept_matrix(metric)
+            inverse = invert_dense(
+                outcome.origin.core(), self.matrix(metric).corner if kept is None else kept, free
+            )
+        else:
+            inverse = invert(self.matrix(metric), free)
         is_sound = inverse.condition < ILL_CONDITIONED
         if is_sound and not (inverse.null or outcome.undetermined):
             return inverse
@@ -108,9 +111,8 @@ class Information:
                 f"Error bars and the exact rank of {shared} parameters need a {shared}×{shared} matrix, and "
                 f"the limit is {LARGEST_MATRIX}. Products with it are available from problem.bind(data).hvp."
             )
-        if shared > LARGEST_CHEAP:
-            what = f"The matrices for the error bars and the exact rank of {size:,} parameters"
-            require_memory(_COPIES * size * shared, what, "fewer parameters, or problem.bind(data).hvp")
+        what = f"The matrices for the error bars and the exact rank of {size:,} parameters"
+        require_memory(_COPIES * size * shared, what, "fewer parameters, or problem.bind(data).hvp")
 
     def _refined(self, metric: str) -> Inverse | None:
         # A Hessian is singular only on the very floor of a curved valley, the natural metric also near it.
@@ -140,15 +142,16 @@ class Information:
         values = [program.value(inputs, x + v) + program.value(inputs, x - v) for v in directions]
         return (np.array(values) - 2 * self.outcome.answer.value) / (size * counts)
 
-    def refuse_kinks(self, inverse: Inverse) -> None:
-        """Raise NoErrorBars if it is kinks, sharp or barely rounded, that hold the minimum in place."""
-        outcome, answer = self.outcome, self.outcome.answer
-        if inverse.null is None and answer.evaluations <= answer.iterations + 1:
-            return  # Some step would have failed at a kink.
-        unit = 1.0
-        if any(term.noise in (None, "estimated") for term in self.signature.terms):
-            unit = abs(answer.value) / max(count_observations(self.signature, outcome.inputs.data), 1)
-        diagonal = self.matrix("hessian").diagonal()
+    def may_be_on_kinks(self, inverse: Inverse) -> bool:
+        answer = self.outcome.answer
+        return inverse.null is not None or answer.evaluations - answer.iterations > _FEW_FAILURES
+
+    def refuse_kinks(self, inverse: Inverse, unit: float) -> None:
+        """Raise NoErrorBars if it is kinks, sharp or barely rounded, that hold the minimum in place.
+
+        The covariance is roughly `unit` times the inverse Hessian.
+        """
+        outcome, diagonal = self.outcome, self.matrix("hessian").diagonal()
         blamed = self.free & (diagonal == 0)
         blamed[outcome.undetermined] = False
         if unit and not blamed.any():

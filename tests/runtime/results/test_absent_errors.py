@@ -57,3 +57,10 @@ def test_kinks_that_are_barely_rounded(rng):
     sample = rng.normal(1, 1, (3, 31))
     fit, fits = problem.solve([0], {y: sample[0]}), problem.solve_many([0], {y: sample})
     assert np.isnan([fit.stderr[a], *fits.stderr[a]]).all() and "kink" in str(fit)
+
+
+def test_a_constant_in_f_leaves_its_sandwich(rng):
+    sample = rng.normal(1, 1, 31)
+    fit = so.Objective(sp.log(sp.cosh(y - a)) + 1e4, [a]).solve([9], {y: sample}).with_covariance("sandwich")
+    slopes = np.tanh(sample - fit[a])
+    assert fit.stderr[a] == pytest.approx(np.linalg.norm(slopes) / np.sum(1 - slopes**2), 1e-5)
