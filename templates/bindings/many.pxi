@@ -2,7 +2,7 @@
 
 cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
 cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
-cdef double LEAST_RISE = 0.5  # Of the Hessian's forecast, unless kinks are near
+cdef double LEAST_RISE = 0.75  # Of the Hessian's forecast. A look to one side is rough, so Python has the last word.
 
 cdef enum: FEW_FAILURES = 3  # Passes that led to no step. A solve that meets a kink takes more.
 
