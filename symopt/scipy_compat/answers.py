@@ -11,9 +11,11 @@ lazy from scipy.optimize import least_squares
 
 from ..api.problems import Problem
 from ..errors import ConvergenceError, SymoptError
+from ..inference.smoothing import smoothed_sandwich
 from ..modelling.losses.robust import Cauchy, Huber, SoftL1
 from ..runtime.linear.inverse import invert_factor
 from ..runtime.results.base_result import outcome_of
+from ..runtime.results.uncertainty import NoErrorBars
 from .arguments import LOSSES, Options
 from .wording import out_of_evaluations, reworded, without_effect
 
@@ -38,6 +40,8 @@ class Minimum:
     x: np.ndarray
     value: float
     evaluations: int
+    is_sandwich = False
+    """Whether `covariance` gave one, which needs no noise level."""
     _inverse: np.ndarray | None = None
 
     def __init__(self, problem: Problem, data: dict[str, Any], options: Options) -> None:
@@ -88,11 +92,18 @@ class Minimum:
         if self._inverse is not None:
             return self._inverse
         jacobian = self.jacobian(self.x)
-        if self.options.loss:
-            curvature = CURVATURES[self.options.loss]((self.residuals(self.x) / self.options.scale) ** 2)
-            jacobian = jacobian * np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None]
         if not np.isfinite(jacobian).all():
             return None
+        if loss := self.options.loss:
+            residuals = self.residuals(self.x)
+            try:  # SciPy's formula is far too narrow where f_scale holds few residuals.
+                if (sandwich := smoothed_sandwich(loss(self.options.scale), residuals, jacobian)) is not None:
+                    self.is_sandwich = True
+                    return sandwich
+            except NoErrorBars:
+                return None
+            curvature = CURVATURES[loss]((residuals / self.options.scale) ** 2)
+            jacobian = jacobian * np.sqrt(np.maximum(curvature, np.finfo(float).eps))[:, None]
         scaled = invert_factor(np.asarray(np.linalg.qr(jacobian, mode="r")), np.ones(self.x.size, bool))
         return scaled.covariance.scaled(scaled.scale).dense() if scaled.rank == self.x.size else None
 

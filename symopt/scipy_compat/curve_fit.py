@@ -52,7 +52,7 @@ def curve_fit(
     if pcov is None or (not absolute_sigma and rows <= start.size):
         warnings.warn("Covariance of the parameters could not be estimated", OptimizeWarning, stacklevel=2)
         pcov = np.full((start.size, start.size), np.inf)
-    elif not absolute_sigma:
+    elif not (absolute_sigma or answer.is_sandwich):
         pcov *= 2 * answer.value / (rows - start.size)
     if full_output:
         return popt, pcov, answer.details(used, start.size, is_minpack), answer.describe(), 1
