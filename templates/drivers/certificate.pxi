@@ -110,7 +110,7 @@ cdef int excuse_silent(Solve* s) noexcept nogil:
         is_read = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k]) > 0
         for j in range(offset[k], offset[k + 1]):
             if scale[j] == 0 and not s.bounds.fixed[j]:
-                marks[j] = UNDETERMINED if has_moved and s.trial.g[j] else UNMARKED
+                marks[j] = UNDETERMINED if has_moved and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]) else UNMARKED
                 may_wake |= marks[j] != UNMARKED
                 v[j] = is_read * fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1)
     for length in (-FAR * FAR, -0.9, 0.9, FAR * FAR):

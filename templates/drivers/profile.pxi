@@ -88,7 +88,7 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest) noexcept no
     p, x = s.profile, s.here.coordinates[j]
     cdef double unit = fabs(x) or min(size_of(s, j) or 1, natural_length(s, j) or INFINITY), lowest = 0
     cdef double stride = LONGEST_STRIDE, gone = FIRST_LEG * min(natural_length(s, j) / unit or 1, 1) / stride
-    cdef double smallest = min(0.1 * fabs(x), fabs(s.start.coordinates[j]) or 1)
+    cdef double smallest = min(fabs(x) / max(10, min(farthest / span_of(s, j), 1e4)), fabs(s.start.coordinates[j]) or 1)
     cdef double fall = s.scales.first_value - s.here.f
     cdef bint shrinking = sign * x < 0, has_faded = s.here.magnitude < RESOLUTION * fall, abrupt
     gone = max(gone, DBL_EPSILON)

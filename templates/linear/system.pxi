@@ -100,7 +100,7 @@ cdef inline void leave_out_held(System* m) noexcept nogil:
 cdef void scale_flat_parameters(System* m) noexcept nogil:
     """Give a scale to those with a zero diagonal entry that still have a slope or meet others in M."""
     for j in range(m.d):
-        m.vector[j] = pseudorandom(j)
+        m.vector[j] = 0 if m.held[j] else pseudorandom(j)
     m.solver.multiply(m, m.vector, m.product)
     for j in range(m.d):
         if m.scale[j] == 0:
