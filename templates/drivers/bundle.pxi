@@ -89,9 +89,9 @@ cdef bint start_bundle(Solve* s) noexcept nogil:
         return False
     cdef bint has_rows = s.metric == HESSIAN and s.evaluator.width == d and s.problem.pieces > d
     copy_point(s.space, &s.spare, &s.here)
-    if has_rows and evaluate_point(s.evaluator, OUTER_PRODUCT, &s.spare):
+    if has_rows and evaluate_point(s.evaluator, ROW_OUTER_PRODUCT, &s.spare):
         axpby(s.spare.m, 1, s.here.m, s.problem.pieces / s.here.magnitude, d * d)
-        load_system(m, &s.spare, OUTER_PRODUCT, s.bounds.held)
+        load_system(m, &s.spare, ROW_OUTER_PRODUCT, s.bounds.held)
     else:
         load_system(m, &s.here, s.metric, s.bounds.held)
     for j in range(d):

@@ -5,31 +5,41 @@
 cdef enum:
     MOST_WEAK = 16          # Parameters to follow. More are weak only by chance, or for one reason.
     MOST_DIRECTIONS = 4     # The first is a mixture of all that lack curvature.
+    FEW = 32                # Parameters. With more, each leg of a walk costs as much as a small solve.
     LONG_SOLVE = 30         # Iterations, next to which a Hessian is cheap
     MOST_COMPARED = 200     # Parameters whose paths are compared in pairs
 
-cdef double WEAK = 1e-11            # Of the reference: the most that an exponential tail has left when it stops
-cdef double FAR = 64                # f has a limit if it is level out to this multiple of a parameter.
+cdef double WEAK = 1e-11            # Of the reference: the most effect that an exponential tail has when it stops
+cdef double FAR = 4096              # A parameter's growth that is no mere correction of its start
 cdef double PLATEAU = 0.02          # Of its size: a parameter that can move further is undetermined.
 cdef double TAKES_PART = 1e-6       # Of a direction's scaled length: smaller entries are its rounding error.
-cdef double LEADS = 1e-3            # The same for the parameter by which it is followed
+cdef double CLEAR_PIVOT = 1e-3      # A direction with more curvature is no weaker than its parameters are.
 cdef double HESSIAN_BLUR = 1e-7     # The slope that remains gives a level valley this much scaled curvature.
 cdef double UNSETTLED = 1.2         # A regular metric changes by a far smaller factor in the last step.
-cdef double INFLATED = 1e8          # Of the reference: no regular metric gives a parameter's path more effect.
-cdef double TRIAL_SHARE = 1e-3      # Of a standard error: the distance at which a metric is tested
+cdef double INFLATED = 1e8          # Of the reference: more effect than a regular metric gives a parameter's path
 cdef double UNDERFLOWS = 1e-140     # The square of a residual this small leaves no digits for the tolerance.
 
+cdef enum: OPEN, SETTLED, REDUNDANT  # Of a parameter: not yet judged; held or followed; followed along a level valley
+
 cdef struct Certificate:
-    char* marks     # What it found about each parameter
-    char* settled   # Whether that is held, or has been followed
-    char* is_sound
+    char* marks         # What it found about each parameter
+    char* state
+    char* is_sound      # Whether each seems weak only because its estimate is zero
+    double* direction   # The one in doubt
+    Point last          # The furthest point of a walk at which f had not risen
+    double* leg         # The step that led there
 
 
-cdef Certificate* new_certificate(Arena* arena, Py_ssize_t d) except NULL:
+cdef Certificate* new_certificate(Arena* arena, Space space) except NULL:
     cdef Certificate* c = <Certificate*>allocate(arena, sizeof(Certificate))
-    c.marks, c.settled = <char*>allocate(arena, d), <char*>allocate(arena, d)
-    c.is_sound = <char*>allocate(arena, d)
+    c.marks, c.direction, c.leg = <char*>allocate(arena, 3 * space.d), doubles(arena, space.d), doubles(arena, space.d)
+    c.state, c.is_sound = c.marks + space.d, c.marks + 2 * space.d
+    allocate_point(&c.last, arena, space, 0)
     return c
+
+
+cdef inline double faint(Solve* s) noexcept nogil:
+    return WEAK * s.scales.reference + ABRUPT * s.scales.noise
 
 
 cdef inline double effect(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -37,8 +47,8 @@ cdef inline double effect(Solve* s, Py_ssize_t j) noexcept nogil:
     return (s.system.scale[j] * size_of(s, j)) ** 2
 
 
-cdef inline double faint(Solve* s) noexcept nogil:
-    return WEAK * s.scales.reference + ABRUPT * s.scales.noise
+cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
+    return effect(s, j) <= faint(s) and not (s.certificate.state[j] or s.certificate.is_sound[j])
 
 
 cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
@@ -48,163 +58,156 @@ cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
             s.certificate.marks[j] = mark
 
 
-cdef int follow(Solve* s, Py_ssize_t j, bint is_weak) noexcept nogil:
-    """Judge the profile's direction by f on both sides, as parameter j moves and the rest adapt."""
-    cdef Walk inward, outward
-    cdef double sign = copysign(1, s.here.coordinates[j]), size = span_of(s, j)
-    cdef double extent = max(size, natural_length(s, j))
-    cdef double farthest = extent * (FAR * FAR if not is_weak else 1 / RESOLUTION if is_on_bound(&s.bounds, s.here.coordinates, j) else 1)
-    last, marks = &s.profile.last, s.certificate.marks
-    s.certificate.settled[j] = True
-    inward = walk(s, j, -sign, farthest)
-    if inward.end == LOWER:
-        return jump(s, last)
-    cdef bint has_grown = fabs(s.here.coordinates[j]) > FAR * FAR * (fabs(s.start.coordinates[j]) or 1)
-    cdef bint has_limit = inward.is_shrinking and (is_weak or has_grown or not inward.is_abrupt)
-    outward = walk(s, j, sign, max(FAR * size * has_limit, farthest))
+cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
+    """Judge the direction in doubt by f on both sides, as parameter j moves and the rest adapt."""
+    c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
+    cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
+    # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
+    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak else FAR if s.d <= FEW else 2 * PLATEAU
+    cdef double extent = max(size, natural_length(s, j)), smallest = fabs(x) / min(1 + reach * (10 if weak else 1), FAR)
+    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, min(smallest, start) if has_grown else smallest)
+    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
+    cdef Walk outward = inward
+    if inward.end != LOWER:
+        outward = walk(s, j, copysign(1, x), max(sqrt(FAR) * size * has_limit, reach * extent), 0)
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
         s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
-        return jump(s, last)
+        return jump(s, &c.last)
     if has_limit and outward.end == LEVEL:
         for i in range(s.d):
-            marks[i] = RUNS_OFF if i == j or fabs(last.coordinates[i]) > 2 * size_of(s, i) > 0 else marks[i]
-        return cross_infinity(s, j) or DIVERGED
-    reach = max(inward.reach, outward.reach)
-    if is_weak and inward.end == outward.end == RISE and (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT:
-        return 0  # The metric was right, and the estimate is merely close to zero.
-    if is_weak and (reach > 0.5 * size or LEVEL in (inward.end, outward.end)):
-        marks[j] = WITHOUT_EFFECT
-    elif is_weak and reach > PLATEAU * size:
-        marks[j] = UNDETERMINED
-    elif reach > PLATEAU * extent:
-        mark_along(s, s.profile.direction, UNDETERMINED)
+            c.marks[i] = RUNS_OFF if i == j or fabs(c.last.coordinates[i]) > 2 * size_of(s, i) > 0 else c.marks[i]
+        return cross_infinity(s, j, &c.last) or DIVERGED
+    reach, c.state[j] = max(inward.reach, outward.reach), SETTLED
+    if not weak and reach > PLATEAU * extent:
+        c.state[j] = REDUNDANT
+        mark_along(s, c.direction, UNDETERMINED)
+    elif weak and LEVEL in (inward.end, outward.end):
+        c.marks[j] = WITHOUT_EFFECT
+    elif weak and reach > PLATEAU * size and (reach * s.system.scale[j]) ** 2 <= resolution(s) / ABRUPT:
+        c.marks[j] = WITHOUT_EFFECT if 2 * reach > size else UNDETERMINED  # The metric foresaw no end to it.
     return 0
 
 
 cdef int follow_direction(Solve* s) noexcept nogil:
     """By the parameter that changes most for its size, and above all by one that has grown."""
     cdef Py_ssize_t j, leader = -1
-    cdef double* v = s.profile.direction
-    cdef double score, best = 0, least = LEADS * weighted_norm(s.system.scale, v, s.d)
+    v = s.certificate.direction
+    cdef double best = 0, least = sqrt(TAKES_PART) * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
-        growth = fabs(s.here.coordinates[j] / (s.start.coordinates[j] or 1))
-        score = fabs(v[j]) / size_of(s, j) * (1 + log1p(growth))
-        if fabs(v[j]) * s.system.scale[j] > least and score > best and not s.certificate.settled[j]:
+        score = fabs(v[j]) / size_of(s, j) * (1 + log1p(fabs(s.here.coordinates[j] / (s.start.coordinates[j] or 1))))
+        if fabs(v[j]) * s.system.scale[j] > least and score > best and not s.certificate.state[j]:
             leader, best = j, score
     return follow(s, leader, False) if leader >= 0 else 0
 
 
-cdef int excuse_silent(Solve* s) noexcept nogil:
-    """Neither a rate whose amplitude is held at zero has an effect, nor an array's entry that no row reads."""
-    cdef const Py_ssize_t* offset = s.evaluator.offset
-    cdef bint silences, is_read, may_wake = False
-    v, scale, marks = s.profile.direction, s.system.scale, s.certificate.marks
+cdef int excuse_silenced(Solve* s) noexcept nogil:
+    """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
+    cdef bint found = False
+    c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
-        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
-        v[j] = copysign(TRIAL_SHARE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
+        v[j] = 0
+        if s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
+            v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j])
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
-    cdef bint has_moved = s.bounds.any and evaluate_trial(s), is_unread = True
-    copy(s.profile.step, v, s.d)
-    set_zero(v, s.d)
+    for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
+        if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
+            c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
+        v[j] *= not s.bounds.fixed[j]
+    return try_from(s, &s.here, v, 0, s.bounds.held) if found else 0
+
+
+cdef void excuse_unread(Solve* s) noexcept nogil:
+    """An array may have entries that no row reads."""
+    c, v, scale, offset = s.certificate, s.certificate.direction, s.system.scale, s.evaluator.offset
     for k in range(s.evaluator.variables):
-        is_read = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k]) > 0
+        alive = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k])
         for j in range(offset[k], offset[k + 1]):
-            if scale[j] == 0 and not s.bounds.fixed[j]:
-                marks[j] = UNDETERMINED if has_moved and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]) else UNMARKED
-                may_wake |= marks[j] != UNMARKED
-                v[j] = is_read * fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1)
-    for length in (-FAR * FAR, -0.9, 0.9, FAR * FAR):
-        if is_unread and place_trial(s, length, v):
-            is_unread = evaluate_trial(s) and fabs(s.trial.f - s.here.f) <= s.scales.noise
+            v[j] = fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1) if alive and not (scale[j] or c.state[j]) else 0
+    for length in (-FAR, -1, 1, FAR):
+        if place_trial(s, length, v) and not (evaluate_trial(s) and fabs(s.trial.f - s.here.f) <= s.scales.noise):
+            return
     for j in range(s.d):
-        marks[j] = UNDETERMINED if is_unread and v[j] else marks[j]
-        s.certificate.settled[j] |= marks[j]
-        s.profile.step[j] *= not s.bounds.fixed[j]
-    return try_from(s, &s.here, 0, s.bounds.held) if may_wake else 0
-
-
-cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
-    return effect(s, j) <= faint(s) and not (s.certificate.settled[j] or s.certificate.is_sound[j])
+        if v[j]:
+            c.marks[j], c.state[j] = UNDETERMINED, SETTLED
 
 
 cdef void excuse_zeros(Solve* s) noexcept nogil:
     """An estimate of zero has no size, and so seems weak. It is sound if its slope grows as the metric says."""
-    cdef double distance = sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
-    v, m = s.profile.direction, &s.system
+    v, m, distance = s.certificate.direction, &s.system, sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
     for j in range(s.d):
         v[j] = distance * pseudorandom(j) * m.inverse_scale[j] if is_weak(s, j) else 0
     if place_trial(s, 1, v) and evaluate_trial(s):
         m.solver.multiply(m, s.step.taken, v)
         for j in range(s.d):
-            if fabs(s.trial.g[j] - s.here.g[j] - v[j]) < 0.5 * fabs(s.step.taken[j]) * m.scale[j] ** 2:
-                s.certificate.is_sound[j] = True
+            s.certificate.is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
+
+
+cdef Py_ssize_t find_weakest(Solve* s) noexcept nogil:
+    """Or -1. The direction is that of all the weak, as they may run off together or have an effect only so."""
+    cdef Py_ssize_t j, weakest = -1
+    for j in range(s.d):
+        s.certificate.direction[j] = s.here.coordinates[j] or pseudorandom(j) if is_weak(s, j) else 0
+        if s.certificate.direction[j] and (weakest < 0 or effect(s, j) < effect(s, weakest)):
+            weakest = j
+    return weakest
 
 
 cdef int check_weak(Solve* s) noexcept nogil:
-    """Follow the parameters that f hardly depends on, the weakest first."""
-    cdef Py_ssize_t j, weakest, followed = 0
-    cdef bint is_dead = False, has_silent = False, has_weak = False
+    """Follow the parameters that f hardly depends on."""
+    cdef Py_ssize_t j, followed = 0
+    cdef bint is_dead = False
     marks = s.certificate.marks
-    for j in range(s.d):
-        has_silent |= s.system.scale[j] == 0 and not s.bounds.fixed[j]
-        has_weak |= is_weak(s, j)
-    if has_silent and (verdict := excuse_silent(s)):
-        return verdict
-    if not has_weak:
+    if find_weakest(s) < 0:
         return 0
+    if verdict := excuse_silenced(s):
+        return verdict
+    excuse_unread(s)
     excuse_zeros(s)
-    while not s.clock.stop:
-        weakest = -1
-        for j in range(s.d):  # They may run off together, or have an effect only together.
-            s.profile.direction[j] = s.here.coordinates[j] or pseudorandom(j) if is_weak(s, j) else 0
-            if s.profile.direction[j] and (weakest < 0 or effect(s, j) < effect(s, weakest)):
-                weakest = j
-        if weakest < 0 or (followed >= MOST_WEAK and (is_dead or s.system.scale[weakest])):
-            break
-        if verdict := follow(s, weakest, True):
+    while (j := find_weakest(s)) >= 0 and (followed < MOST_WEAK or not (is_dead or s.system.scale[j])):
+        if verdict := follow(s, j, True) or s.clock.stop:
             return verdict
-        followed, is_dead = followed + 1, is_dead or marks[weakest] == WITHOUT_EFFECT
-    cdef bint is_exact = s.problem.squares and s.here.f <= resolution(s)  # Nothing is lower than a perfect fit.
+        followed, is_dead = followed + 1, is_dead or marks[j] == WITHOUT_EFFECT
     for j in range(s.d if is_dead else 0):
         if marks[j] == WITHOUT_EFFECT or is_weak(s, j):
-            marks[j] = UNDETERMINED if is_exact else WITHOUT_EFFECT
-    return NO_EFFECT if is_dead and not is_exact else 0
+            marks[j] = UNDETERMINED if is_perfect(s) else WITHOUT_EFFECT
+    return NO_EFFECT if is_dead and not is_perfect(s) else 0
 
 
 cdef inline bint may_be_inflated(Solve* s) noexcept nogil:
     """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
-    for j in range(s.d if s.problem.likelihood and not s.problem.squares and s.here.name == NATURAL else 0):
-        diagonal = s.system.scale[j] ** 2
-        if fabs(s.here.g[j]) * size_of(s, j) > TRIAL_SHARE and not s.bounds.held[j] and (
-            diagonal > UNSETTLED * diagonal_entry(&s.system, &s.trial, j)
-            or diagonal * travel(s, j) ** 2 > INFLATED * s.scales.reference
+    for j in range(s.d if has_own_unit(s) and s.here.name == NATURAL and s.iterations else 0):
+        if fabs(s.here.g[j]) * size_of(s, j) > NUDGE and not s.bounds.held[j] and (
+            s.system.scale[j] ** 2 > UNSETTLED * diagonal_entry(&s.system, &s.trial, j)
+            or (s.system.scale[j] * travel(s, j)) ** 2 > INFLATED * s.scales.reference
         ):
-            return s.iterations > 0
+            return True
     return False
 
 
-cdef int check_step(Solve* s, bint has_stalled) noexcept nogil:
-    """The steps to a regular minimum die away, and f rises beyond it as the metric says."""
-    cdef double decrement = s.newton.decrement, rise = max(TRIAL_SHARE**2 * unit_of_f(s), ABRUPT * s.scales.noise)
-    cdef bint is_doubted = has_long_steps(s) or converges_slowly(s)
-    if (has_stalled or may_be_inflated(s)) and place_trial(s, sqrt(2 * rise / decrement), s.step.direction):
+cdef int check_step(Solve* s) noexcept nogil:
+    """The steps to a regular minimum die away, Newton's very fast, and f rises beyond it as the metric says."""
+    cdef double decrement = s.newton.decrement, rise = max(NUDGE**2 * unit_of_f(s), ABRUPT * s.scales.noise)
+    cdef bint is_doubted = has_long_steps(s) or (
+        s.here.name == HESSIAN and decrement > DYING**2 * s.newton.last_decrement > s.scales.floor
+    )
+    if (s.newton.has_stalled or may_be_inflated(s)) and place_trial(s, sqrt(2 * rise / decrement), s.step.direction):
         if not evaluate_trial(s):
             mark_along(s, s.step.direction, AT_EDGE)
             return EDGE
         if s.step.clipped and s.trial.f < s.here.f:  # The edge is a bound.
             return jump(s, &s.trial)
-        is_doubted |= not (s.step.clipped or s.trial.f - s.here.f > 0.1 * rise)
+        is_doubted |= not (s.step.clipped or s.trial.f - s.here.f > DYING * rise)
     if not is_doubted or s.problem.linear:
         return 0
-    copy(s.profile.direction, s.step.direction, s.d)
+    copy(s.certificate.direction, s.step.direction, s.d)
     return follow_direction(s)
 
 
 cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     """One along which the metric curves downward, or too little to be seen within the parameters' sizes."""
     cdef double least = m.solver.least_pivot(m, -HESSIAN_BLUR) if m.metric == HESSIAN else m.least, longest = 0
-    v = s.profile.direction
-    if least > (-HESSIAN_BLUR if m.solver.is_iterative else LEADS):
+    v = s.certificate.direction
+    if least > (-HESSIAN_BLUR if m.solver.is_iterative else CLEAR_PIVOT):
         return False
     for j in range(s.d):
         v[j] = pseudorandom(j) * m.inverse_scale[j]
@@ -213,30 +216,20 @@ cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     m.solver.least_direction(m, v)
     for j in range(s.d):
         longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
-    return least < faint(s) * longest**2 or (m.metric == HESSIAN and least < HESSIAN_BLUR)
+    return not s.problem.linear and (least < faint(s) * longest**2 or (m.metric == HESSIAN and least < HESSIAN_BLUR))
 
 
 cdef int check_curvature(Solve* s, int metric) noexcept nogil:
     """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
     cdef System* m = &s.system
-    for turn in range(MOST_DIRECTIONS):
+    for turn in range(MOST_DIRECTIONS if s.d <= FEW and not s.problem.linear else 1):
         if turn or metric != s.metric:
-            if (second := second_solve(s)) == NULL:
-                break
-            copy_point(s.space, &second.here, &s.here)
-            if not evaluate_point(s.evaluator, metric if s.problem.stores_metric else GRADIENT, &second.here):
-                break
-            m = &second.system
-            load_system(m, &second.here, metric, s.certificate.settled)
-            m.solver.factor(m, 0, NULL)
-            if is_doubtful(m):
-                m.solver.refine(m, 0, NULL)
-        if not find_flat_direction(s, m):
+            m = factor_aside(s, metric, s.certificate.state)
+        if m == NULL or not find_flat_direction(s, m):
             break
         if s.problem.linear:  # Its valleys are straight.
-            mark_along(s, s.profile.direction, UNDETERMINED if m.least <= m.cutoff else UNMARKED)
-            break
-        if (verdict := follow_direction(s)) or s.d > 32:
+            mark_along(s, s.certificate.direction, UNDETERMINED)
+        elif verdict := follow_direction(s):
             return verdict
     return 0
 
@@ -248,47 +241,33 @@ cdef bint may_be_saddle(Solve* s) noexcept nogil:
     where it began, or two move alike.
     """
     cdef System* m = &s.system
-    if s.metric != NATURAL or s.problem.linear or m.solver.is_iterative:
+    if s.metric != NATURAL or s.problem.linear or m.solver.is_iterative or is_perfect(s):
         return False
-    if s.problem.squares and s.here.f <= resolution(s):
-        return False
-    if s.iterations > LONG_SOLVE or s.iterations < 2 or m.least < DOUBTFUL_PIVOT or s.problem.pieces <= 2 * s.d:
+    if not 2 <= s.iterations <= LONG_SOLVE or m.least < DOUBTFUL_PIVOT or s.problem.pieces <= 2 * s.d:
         return True
     for i in range(s.d):
-        if s.bounds.held[i]:
-            continue
-        distance = fabs(travel(s, i))
-        if (distance * m.scale[i]) ** 2 <= RESOLUTION * s.scales.reference:
+        if not s.bounds.held[i] and (travel(s, i) * m.scale[i]) ** 2 <= RESOLUTION * s.scales.reference:
             return True
-        for j in range(i if s.d <= MOST_COMPARED else 0):
-            if fabs(fabs(travel(s, j)) - distance) <= HALF_THE_DIGITS * distance:
-                return True
-    return False
-
-
-cdef bint has_underflowed(Solve* s) noexcept nogil:
-    """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
-    cdef double magnitude = s.here.magnitude
-    for j in range(s.d if s.problem.squares else 0):
-        if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < UNDERFLOWS:
-            return True
-        if s.here.name == NATURAL and diagonal_entry(&s.system, &s.here, j) < DBL_MIN and not s.bounds.held[j]:
-            if fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * magnitude:
+        for j in range(i if s.d <= MOST_COMPARED and not s.bounds.held[i] else 0):
+            if fabs(fabs(travel(s, j) / travel(s, i)) - 1) <= HALF_THE_DIGITS:
                 return True
     return False
 
 
 cdef int certify(Solve* s, int status) noexcept nogil:
     """That status, with which the steps ended, unless a closer look gives another or MOVED."""
+    c, m = s.certificate, &s.system
     for j in range(s.d):
-        s.certificate.marks[j], s.certificate.settled[j], s.certificate.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
-    if not s.problem.squares and s.here.magnitude < RESOLUTION**2 * (s.scales.first_value - s.here.f):
-        s.scales.noise += DBL_EPSILON * weighted_norm(s.system.scale, s.here.coordinates, s.d) ** 2
-    if has_underflowed(s):
-        return TOO_SMALL
-    if s.bundle.is_vertex:
-        return status
-    return (
-        check_step(s, s.newton.has_stalled) or check_weak(s) or check_curvature(s, s.metric)
+        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
+        if s.problem.squares and (  # Values or derivatives so small, yet not zero, that their squares vanish
+            (s.here.magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * m.scale[j] < UNDERFLOWS)
+            or (s.here.name == NATURAL and diagonal_entry(m, &s.here, j) < DBL_MIN and not s.bounds.held[j]
+                and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
+        ):
+            return TOO_SMALL
+    if has_faded(s) and not s.problem.squares:  # What is left of f may be the cancellation of larger terms.
+        s.scales.noise += DBL_EPSILON * weighted_norm(m.scale, s.here.coordinates, s.d) ** 2
+    return status if s.bundle.is_vertex else (
+        check_step(s) or check_weak(s) or check_curvature(s, s.metric)
         or (check_curvature(s, HESSIAN) if may_be_saddle(s) else 0) or status
     )

@@ -1,6 +1,7 @@
 # A search along a direction, projected on the bounds, for a point that meets the strong Wolfe conditions.
 
 cdef double SUFFICIENT_DECREASE = 1e-4
+cdef double LOOSE_SEARCH = 0.9, CLOSE_SEARCH = 0.1  # The usual shares of the slope at which a search ends
 
 cdef struct Sample:
     double length
@@ -124,9 +125,10 @@ cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
     cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
+    s.method.memory[0] = 0
     while s.iterations < s.max_iter:
         estimate_scales(s, 0)
-        negligible = share * max(s.scales.reference, s.scales.first_value - s.here.f) + 100 * s.scales.floor
+        negligible = share * max(s.scales.reference, fall_so_far(s)) + 100 * s.scales.floor
         slope = search_direction(s)
         if isfinite(s.method.fixed_rate):
             if not place_trial(s, s.method.fixed_rate, s.step.direction):

@@ -54,7 +54,7 @@ cdef Method* new_method(Arena* arena, recipe, Py_ssize_t d) except NULL:
 cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) noexcept nogil:
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
-    cdef double forcing = 1e-12 if m.signed else 0.1
+    cdef double forcing = FULL_ACCURACY if m.signed else LOOSEST_FORCING
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
         load_system(m, &s.here, metric, s.bounds.held)
@@ -66,5 +66,5 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     if damping == 0 and is_doubtful(m):
         m.solver.refine(m, 0, NULL)
     if m.solver.is_iterative and s.iterations:  # Ever more accurately, for superlinear convergence
-        forcing = min(forcing, sqrt(sqrt(fabs(s.step.decrease) / (fabs(s.scales.first_value - s.here.f) or 1))))
-    return m.solver.solve(m, Accuracy(max(forcing, 1e-12), 0, INFINITY), s.step.direction)
+        forcing = min(forcing, sqrt(sqrt(fabs(s.step.decrease) / (fabs(fall_so_far(s)) or 1))))
+    return m.solver.solve(m, Accuracy(max(forcing, FULL_ACCURACY), 0, INFINITY), s.step.direction)

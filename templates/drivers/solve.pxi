@@ -1,6 +1,11 @@
 # A whole solve, and a bare step.
 
-cdef enum: CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
+cdef enum:
+    CHEAP_PASS = 10000000   # The work of a last pass that spares error bars from reading the data again
+    MOST_RETRIED = 100      # Parameters. With more, a failure is seldom the luck of the first steps.
+    RETRIES = 2             # A third rescues next to nothing more.
+    MOST_RESCUES = 20       # Of a solve whose steps keep failing
+    OPENING_STEPS = 10      # For each parameter: together they cost about as much as a few of Newton's.
 
 cdef double BEYOND_REASON = 1e30  # Growth that no change of units accounts for
 
@@ -25,8 +30,9 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
     allocate_point(&s.spare, arena, s.space, plan.stored_width)
     s.step.direction, s.step.taken = doubles(arena, d), doubles(arena, d)
     s.method, s.newton = new_method(arena, plan.recipe, d), new_newton(arena, d)
-    s.region, s.certificate = new_trust_region(arena, d), new_certificate(arena, d)
-    s.profile, s.bundle = new_profile(arena, s.space), <Bundle*>allocate(arena, sizeof(Bundle))
+    s.region, s.certificate = new_trust_region(arena, d), new_certificate(arena, s.space)
+    s.bundle = <Bundle*>allocate(arena, sizeof(Bundle))
+    s.opening = new_method(arena, plan.opening, d) if plan.opening else NULL
     return prepare_system(&s.system, e, plan)
 
 
@@ -66,6 +72,45 @@ cdef bint begin(Solve* s, int name) noexcept nogil:
     return is_finite
 
 
+cdef bint is_worth_retrying(Solve* s, int status) noexcept nogil:
+    """After a failure, or where parameters have lost an effect that they had or a bound took from them."""
+    if not (s.method.has_trust_region and s.d <= MOST_RETRIED):
+        return False
+    if status == CONVERGED:
+        return (s.newton.was_regular or s.bounds.any) and memchr(s.certificate.marks, UNDETERMINED, s.d) != NULL
+    return status in (STALLED, IMPRECISE, DIVERGED, NO_EFFECT, EDGE, RUNNING)
+
+
+cdef int converge(Solve* s) noexcept nogil:
+    """Descend until the certificate is satisfied. A long descent pauses for it too, with the status RUNNING."""
+    cdef int status = MOVED, rescues = 0, retries = 0
+    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= FEW else max_iter
+    while status in (MOVED, RUNNING):
+        s.max_iter = min(pause, max_iter)
+        status, s.max_iter = descend(s), max_iter
+        if status == MAX_ITER and s.iterations < max_iter:
+            pause, status = 2 * s.iterations, RUNNING
+        rescues += status != CONVERGED
+        if status == CONVERGED or (status in (STALLED, IMPRECISE, RUNNING) and rescues <= MOST_RESCUES):
+            status = certify(s, status)
+        while retries < RETRIES and is_worth_retrying(s, status):
+            status, retries = start_again(s, retries) or status, retries + 1
+    if status == CONVERGED:
+        take_last_step(s)
+    return status
+
+
+cdef void leave_indefinite_start(Solve* s) noexcept nogil:
+    """An indefinite Hessian says little of where to go, and a large one is dear: take secant steps first."""
+    cdef Py_ssize_t max_iter = s.max_iter
+    load_system(&s.system, &s.here, HESSIAN, s.bounds.fixed)
+    s.system.solver.factor(&s.system, 0, NULL)
+    if s.system.least < -CLEAR_PIVOT and evaluate_point(s.evaluator, GRADIENT, &s.here):
+        s.method, s.opening, s.max_iter = s.opening, s.method, min(OPENING_STEPS * s.d, (max_iter + 1) // 2)
+        approach(s)
+        s.method, s.opening, s.max_iter = s.opening, s.method, max_iter
+
+
 cdef int run_solve(Solve* s) noexcept nogil:
     """Minimise from `start`, within the bounds. The answer is `here`. Gives the status."""
     cdef int status = 0
@@ -74,8 +119,9 @@ cdef int run_solve(Solve* s) noexcept nogil:
         return s.clock.stop or NOT_FINITE
     report(s)
     if s.method.direction != NULL:
-        s.method.memory[0] = 0
         status = approach(s)
+    elif s.opening != NULL:
+        leave_indefinite_start(s)
     if status == 0:
         status = converge(s) if use_metric(s, s.problem.first_metric) else STALLED
     status = s.clock.stop or name_runaways(s, status)

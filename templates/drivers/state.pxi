@@ -3,6 +3,8 @@
 cdef double RESOLUTION = 1e-12      # Of the reference: smaller changes of f mean nothing to a user.
 cdef double NOISE_MARGIN = 16       # Rounding errors are estimated only roughly.
 cdef double HALF_THE_DIGITS = 1.5e-8
+cdef double BLURRED_FALL = 1e-10    # Of the reference: the slopes at both ends give a smaller one more digits.
+cdef double SUM_ROUNDING = 100 * DBL_EPSILON  # Of a gradient's sum over many rows
 
 cdef struct Problem:
     int method_pass         # The pass that the method's `direction` reads
@@ -52,11 +54,12 @@ cdef struct Solve:
     Step step
 
     Method* method
+    Method* opening         # NULL, or the method to begin with if the Hessian is indefinite
     Newton* newton
     TrustRegion* region
     Certificate* certificate
-    Profile* profile
     Bundle* bundle
+    Solve* second
 
 
 cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -70,7 +73,7 @@ cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
 
 cdef inline double span_of(Solve* s, Py_ssize_t j) noexcept nogil:
     """As `size_of`. A parameter that started at zero may have shown no size, and 1 then stands in."""
-    return size_of(s, j) if s.start.coordinates[j] else max(size_of(s, j), ZERO_SIZE)
+    return size_of(s, j) if s.start.coordinates[j] else max(size_of(s, j), 1)
 
 
 cdef inline double natural_length(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -81,6 +84,34 @@ cdef inline double natural_length(Solve* s, Py_ssize_t j) noexcept nogil:
 cdef inline double resolution(Solve* s) noexcept nogil:
     """The least change of f that counts."""
     return RESOLUTION * s.scales.reference + NOISE_MARGIN * s.scales.noise
+
+
+cdef inline bint has_own_unit(Solve* s) noexcept nogil:
+    """Whether a change of ½ in f is one standard error, however small f is."""
+    return s.problem.likelihood and not s.problem.squares
+
+
+cdef inline double unit_of_f(Solve* s) noexcept nogil:
+    """The decrement of a step of one standard error, or what stands for that."""
+    return 1 if has_own_unit(s) else s.scales.reference / s.problem.pieces
+
+
+cdef inline double fall_so_far(Solve* s) noexcept nogil:
+    return s.scales.first_value - s.here.f
+
+
+cdef inline bint has_faded(Solve* s) noexcept nogil:
+    """Whether f has shrunk to rounding error, next to what it was."""
+    return s.here.magnitude < RESOLUTION**2 * fall_so_far(s)
+
+
+cdef inline bint is_perfect(Solve* s) noexcept nogil:
+    """Nothing is lower than a sum of squares of zero."""
+    return s.problem.squares and s.here.f <= resolution(s)
+
+
+cdef inline int pass_of(Solve* s, int metric) noexcept nogil:
+    return metric if s.problem.stores_metric else GRADIENT
 
 
 cdef inline bint measure_step(Solve* s) noexcept nogil:
@@ -130,7 +161,7 @@ cdef inline bint evaluate_trial(Solve* s) noexcept nogil:
 
 cdef double trial_decrease(Solve* s) noexcept nogil:
     """How much lower f is at `trial`. Where rounding hides that, the slopes at both ends tell."""
-    cdef double decrease = s.here.f - s.trial.f, blur = s.scales.noise + 1e-10 * s.scales.reference, by_slopes
+    cdef double decrease = s.here.f - s.trial.f, blur = s.scales.noise + BLURRED_FALL * s.scales.reference, by_slopes
     if fabs(decrease) > blur:
         return decrease
     by_slopes = -0.5 * (dot(s.here.g, s.step.taken, s.d) + dot(s.trial.g, s.step.taken, s.d))
@@ -148,17 +179,17 @@ cdef void estimate_scales(Solve* s, double extent) noexcept nogil:
     cdef double magnitude = 2 * s.here.magnitude, root = sqrt(magnitude)
     s.scales.reference = magnitude
     if s.problem.likelihood:
-        s.scales.reference = max(min(magnitude, s.problem.pieces), 0.0 if s.problem.squares else 1.0)
+        s.scales.reference = max(min(magnitude, s.problem.pieces), 1.0 if has_own_unit(s) else 0.0)
     elif not s.problem.squares:  # A constant added to f must not loosen the test.
-        s.scales.reference = min(magnitude, 2 * max(s.scales.first_value - s.here.f, 0))
+        s.scales.reference = min(magnitude, 2 * max(fall_so_far(s), 0))
     s.scales.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.scales.noise = 2 * DBL_EPSILON * root * (root + extent) + s.scales.floor + s.scales.hidden_noise
-    s.system.summation_noise = 100 * DBL_EPSILON * root
+    s.system.summation_noise = SUM_ROUNDING * root
 
 
 cdef bint use_metric(Solve* s, int metric) noexcept nogil:
     """Work in this metric from here on, if it is finite here."""
-    cdef int name = metric if s.problem.stores_metric else GRADIENT
+    cdef int name = pass_of(s, metric)
     if s.here.name != name:
         copy_point(s.space, &s.trial, &s.here)
         if not evaluate_point(s.evaluator, name, &s.trial):

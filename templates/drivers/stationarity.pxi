@@ -4,27 +4,26 @@ cdef double NEGLIGIBLE = 1e-4       # Of the unit of f: a step of a hundredth of
 cdef double LONG_STEP = 1e-6        # Of a parameter's size. Shorter ones would take it nowhere.
 cdef double DYING = 0.1             # Steps to a regular minimum end by shrinking faster than this.
 cdef double CURVED_VALLEY = 1e-5    # Below this pivot, only its very floor shows whether a Hessian is singular.
-cdef double FORESIGHT = 100         # The most tolerances that the last step may be trusted to cover
+cdef double FORESIGHT = 100         # The most tolerances that the last step is trusted to cover
 cdef double MANY_PIECES = 1e4       # With so many, a pass is worth saving whatever the parameters' sizes.
 
 
-cdef inline double unit_of_f(Solve* s) noexcept nogil:
-    """The decrement of a step of one standard error, or what stands for that."""
-    return 1 if s.problem.likelihood and not s.problem.squares else s.scales.reference / s.problem.pieces
-
-
 cdef double negligible(Solve* s) noexcept nogil:
-    """The most that rounding may excuse: far below a standard error, or else below the size of the model.
+    """The most that rounding may excuse: far less than a standard error or, in a perfect fit, than the model.
 
-    That size counts for a perfect fit, which has no standard error. It is the least of two measures, as a
-    start may be far off and a parameter may fly off.
+    The model's size is the lesser of two measures, since a start may be far off and a parameter may fly off.
     """
-    cdef double fall = s.scales.first_value - s.here.f, start = weighted_norm(s.system.scale, s.start.coordinates, s.d)
-    if s.problem.likelihood and not s.problem.squares:
+    cdef double start = min(weighted_norm(s.system.scale, s.start.coordinates, s.d), s.scales.first_extent)
+    if has_own_unit(s):
         return NEGLIGIBLE
     s.system.solver.multiply(&s.system, s.here.coordinates, s.newton.work)
-    size = min(fall, fabs(dot(s.newton.work, s.here.coordinates, s.d))) + min(start * start, s.scales.first_extent**2)
+    size = min(fall_so_far(s), fabs(dot(s.newton.work, s.here.coordinates, s.d))) + start * start
     return max(NEGLIGIBLE * unit_of_f(s), DBL_EPSILON * size)
+
+
+cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
+    s.newton.limit = min(rounding, negligible(s))
+    return s.newton.decrement <= s.newton.limit and not s.system.truncated
 
 
 cdef inline bint has_long_steps(Solve* s) noexcept nogil:
@@ -34,21 +33,13 @@ cdef inline bint has_long_steps(Solve* s) noexcept nogil:
     return False
 
 
-cdef inline bint converges_slowly(Solve* s) noexcept nogil:
-    """Newton's steps do so only where the Hessian tends to a singular one, as at an inflection."""
-    cdef double slow = DYING * DYING * s.newton.last_decrement
-    return s.metric == HESSIAN and s.newton.decrement > slow > s.scales.floor and not s.system.solver.is_iterative
-
-
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
-    """Sets the limit that the decrement is held to."""
     cdef double wanted = s.tol * s.tol * s.scales.reference, decrement = s.newton.decrement
     s.newton.limit = wanted
     if s.system.truncated:
         return False
     if decrement <= s.scales.floor:
-        s.newton.limit = wanted if decrement <= wanted else min(s.scales.floor, negligible(s))
-        return decrement <= s.newton.limit
+        return decrement <= wanted or is_stationary_within(s, s.scales.floor)
     if s.metric == HESSIAN and s.system.least < CURVED_VALLEY and not s.system.solver.is_iterative:
         return False
     if s.tol > HALF_THE_DIGITS and decrement > DBL_EPSILON * s.scales.reference and has_long_steps(s):
@@ -64,9 +55,3 @@ cdef inline bint is_stationary(Solve* s) noexcept nogil:
             return False
     s.newton.limit = FORESIGHT**2 * wanted
     return True
-
-
-cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
-    """The test for a point from which no step leads lower."""
-    s.newton.limit = min(rounding, negligible(s))
-    return s.newton.decrement <= s.newton.limit and not s.system.truncated

@@ -1,27 +1,27 @@
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
-cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
+cdef enum:
+    STRAIGHT_STEPS = 10     # Bending the first steps leads more solves astray than it speeds up.
+    MOST_TRIALS = 200       # In a step: enough to halve or double the radius across any range of scales
+    MOST_RESTRAINTS = 30    # In a step, after which a radius too short for f to tell is given up
+    MOST_FADINGS = 3        # In a step. A parameter may also fade because its amplitude does.
+    DAMPING_ROUNDS = 30     # Of the search for a damping. After a third of them it takes any step within the radius.
 
-cdef double STRIDE = 2
-cdef double HSTRIDE = 0.5
-cdef double ZERO_SIZE = 1
-cdef double DECAY = 1
-cdef double SLOPE_W = 1
-cdef double EVAP = 1e-8
-cdef double SHAKE = 1e-3
-cdef double RETRIES = 3
-cdef double RJ = 0.1
-cdef double RS = 0.5
-cdef double INST = 200
-cdef double HDECAY = 1
-cdef double FIRST_RADIUS = 1
-cdef double HFIRST_RADIUS = 0.1
+cdef double STRIDE = 2              # The most that a step moves a nonlinear parameter, in its own sizes
+cdef double HESSIAN_STRIDE = 0.5    # Less, since a Hessian may be indefinite and then says little of how far to go
+cdef double HESSIAN_RADIUS = 0.1    # Of the length of x: the first radius, for the same reason
+cdef double FADED = 1e-4            # Of a diagonal entry: a step that leaves less has left the model behind.
+cdef double SLACK = 1.1             # A step's length need match the radius no better.
+cdef double POOR = 0.25, GOOD = 0.75, PRECISE = 0.01  # Of the ratio of the fall to the predicted one, as is usual
+cdef double BEND = 0.15             # Of a step: the length of its correction
+cdef double PLAIN_PIVOT = 1e-6      # Above it, the decrement is known to more digits than the ratio needs.
+cdef double AMPLITUDES_SHARE = 0.8  # Of the decrement: with so much, the other parameters can wait.
 
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
     double radius   # 0 until it is found afresh
     double damping
-    double stride
+    double stride   # In place of the metric's own, unless 0
     double* step
     double* work
 
@@ -44,41 +44,50 @@ cdef inline bint uses_trust_region(Solve* s) noexcept nogil:
 cdef void update_weights(Solve* s) noexcept nogil:
     """Lengths are weighted by the largest scales seen, so that a parameter that fades cannot run off."""
     for j in range(s.d):
-        s.region.weight[j] = 1 if s.method.unscaled else max((HDECAY if s.metric == HESSIAN else DECAY) * s.region.weight[j], s.system.scale[j], SLOPE_W * fabs(s.here.g[j]) / sqrt(2 * s.here.magnitude) if may_move(&s.system, j) and s.here.magnitude else 0)
+        s.region.weight[j] = 1 if s.method.unscaled else max(s.region.weight[j], s.system.scale[j])
     if s.region.radius == 0:
         for j in range(s.d):
             s.region.step[j] = s.here.coordinates[j] if may_move(&s.system, j) else 0
         s.region.radius = weighted_norm(s.region.weight, s.region.step, s.d) or sqrt(2 * s.here.magnitude) or 1
-        if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
-            s.region.radius *= HFIRST_RADIUS
-        else:
-            s.region.radius *= FIRST_RADIUS
+        if s.metric == HESSIAN:
+            s.region.radius *= HESSIAN_RADIUS
         if s.problem.linear:
             s.region.radius = INFINITY
 
 
 cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
-    if s.problem.amplitude[j]:
-        return INFINITY
-    return (s.region.stride or (HSTRIDE if s.metric == HESSIAN else STRIDE)) * span_of(s, j)
+    """The metric has seen the model only here, so it cannot vouch for more. An amplitude holds no surprise."""
+    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN else STRIDE)
+    return INFINITY if s.problem.amplitude[j] else stride * span_of(s, j)
 
 
-cdef bint restrain(Solve* s, const double* step, double length) noexcept nogil:
-    """Give more weight to each parameter that the step would throw far. False if there is none."""
+cdef inline void restrain(Solve* s, Py_ssize_t j, double length, double limit) noexcept nogil:
+    """Give the parameter so much weight that it moves no further than the limit, in a step of this length."""
+    s.region.radius = min(s.region.radius, length)
+    s.region.weight[j] = max(s.region.weight[j], s.region.radius / limit)
+
+
+cdef bint restrain_strides(Solve* s, double length) noexcept nogil:
+    """False if the step throws no parameter far."""
     cdef bint found = False
-    for j in range(s.d):
-        if fabs(step[j]) > 1.2 * stride_limit(s, j):
-            s.region.radius, found = min(s.region.radius, length), True
-            s.region.weight[j] = max(s.region.weight[j], s.region.radius / stride_limit(s, j))
+    for j in range(0 if s.method.unscaled else s.d):
+        if fabs(s.step.taken[j]) > SLACK * SLACK * stride_limit(s, j):
+            restrain(s, j, length, stride_limit(s, j))
+            found = True
     return found
 
 
-cdef bint restrain_fading(Solve* s, double length) noexcept nogil:
+cdef bint restrain_surprises(Solve* s, double length, double ratio) noexcept nogil:
+    """A lower trial is still suspect if a parameter has lost its effect there, or jumped a pole at zero."""
     cdef bint found = False
-    for j in range(s.d if s.here.name == s.metric else 0):
-        if not s.problem.amplitude[j] and fabs(diagonal_entry(&s.system, &s.trial, j)) < EVAP * s.system.scale[j] ** 2 and fabs(s.step.taken[j]) > 0.3 * fabs(s.here.coordinates[j]):
-            s.region.radius, found = min(s.region.radius, length), True
-            s.region.weight[j] = max(s.region.weight[j], 2 * s.region.radius / fabs(s.step.taken[j]))
+    for j in range(s.d if s.here.name == s.metric and not s.method.unscaled else 0):
+        share = s.step.taken[j] / s.here.coordinates[j]
+        if fabs(share) > POOR and not s.problem.amplitude[j] and (
+            fabs(diagonal_entry(&s.system, &s.trial, j)) < FADED * s.system.scale[j] ** 2
+            or (share < -1 and s.here.coordinates[j] and ratio > 1 / POOR)
+        ):
+            restrain(s, j, length, 0.5 * fabs(s.step.taken[j]))
+            found = True
     return found
 
 
@@ -90,18 +99,18 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
         if may_move(m, j):
             high += (s.here.g[j] / s.region.weight[j]) ** 2
     high = sqrt(high) / s.region.radius
-    for attempt in range(30):
+    for attempt in range(DAMPING_ROUNDS):
         if not low < damping < high:
             damping = max(1e-3 * high, sqrt(low) * sqrt(high))
         m.solver.factor(m, damping, s.region.weight)
-        if m.least < 1e-12 and is_doubtful(m):
+        if m.least < RESOLUTION and is_doubtful(m):
             m.solver.refine(m, damping, s.region.weight)
         solve_directly(m, step)
         length = weighted_norm(s.region.weight, step, s.d)
-        if m.least < 0 and attempt < 20:
+        if m.least < 0 and attempt < 2 * DAMPING_ROUNDS // 3:
             low, high, damping = damping, max(high, 100 * damping), 10 * damping
             continue
-        if fabs(length - s.region.radius) <= 0.1 * s.region.radius or (length < s.region.radius and attempt >= 10):
+        if length <= SLACK * s.region.radius and (length >= (2 - SLACK) * s.region.radius or 3 * attempt >= DAMPING_ROUNDS):
             break
         if length > s.region.radius:
             low = damping
@@ -133,7 +142,7 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
     cdef bint is_exact = not (s.bounds.any or s.system.solver.is_iterative)
-    return is_exact and s.system.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
+    return is_exact and s.system.least > PLAIN_PIVOT and s.newton.decrement > ABRUPT * s.scales.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -142,7 +151,7 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     cdef bint lower
     s.spare, s.here, s.trial = s.here, s.trial, s.spare
     load_system(&s.system, &s.here, s.metric, s.bounds.held)
-    s.region.radius, s.region.damping = 0.15 * length, 4 * damping
+    s.region.radius, s.region.damping = BEND * length, 4 * damping
     damp(s, s.region.step)
     s.region.radius, s.region.damping = radius, damping
     lower = place_trial(s, 1, s.region.step) and evaluate_trial(s) and s.trial.f < s.here.f
@@ -183,8 +192,8 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
     m.solver.factor(m, 0, NULL)
     decrement = solve_directly(m, s.region.step)
     length = weighted_norm(s.region.weight, s.region.step, s.d)
-    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and length > s.region.radius:
-        if try_bold_step(s, s.region.step, decrement, 0.2):
+    if decrement > AMPLITUDES_SHARE * s.newton.decrement and m.least > 10 * CLEAR_PIVOT and length > s.region.radius:
+        if try_bold_step(s, s.region.step, decrement, POOR):
             return True
     load_system(m, &s.here, s.metric, s.bounds.held)
     return False
@@ -194,7 +203,7 @@ cdef bint leave_start(Solve* s) noexcept nogil:
     """The first radius is a guess, so a longer step may be worth a try."""
     if s.metric == NATURAL:
         return fit_amplitudes(s)
-    return s.system.least > -s.system.cutoff and try_bold_step(s, s.step.direction, s.newton.decrement, 0.7)
+    return s.system.least > -s.system.cutoff and try_bold_step(s, s.step.direction, s.newton.decrement, GOOD)
 
 
 cdef bint trust_region_step(Solve* s) noexcept nogil:
@@ -202,10 +211,10 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
     cdef int restrained = 0
-    if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
+    if s.iterations == 0 and whole > SLACK * s.region.radius and leave_start(s):
         return True
-    for attempt in range(200):
-        damped = not whole <= 1.1 * s.region.radius
+    for attempt in range(MOST_TRIALS):
+        damped = not whole <= SLACK * s.region.radius
         if not damped and is_plain_newton(s):
             predicted, length = 0.5 * s.newton.decrement * place_trial(s, 1, s.step.direction), whole
         elif not damped:
@@ -218,11 +227,11 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
             predicted, length = propose(s, s.region.step), s.region.radius
         if s.clock.stop:
             break
-        if not s.method.unscaled and restrain(s, s.step.taken, length):
+        if restrain_strides(s, length):
             whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
             continue
         if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # Too short for f to tell
-            if rejected or restrained > 30:
+            if rejected or restrained > MOST_RESTRAINTS:
                 break
             s.region.radius *= 10
             continue
@@ -230,17 +239,17 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
         if predicted > 0 and evaluate_trial(s):
             s.step.decrease = trial_decrease(s)
             ratio = s.step.decrease / predicted
-            if ratio > 0 and restrained < 3 and restrain_fading(s, length):
+            if ratio > 0 and restrained < MOST_FADINGS and restrain_surprises(s, length, ratio):
                 whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
                 continue
-            if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
+            if ratio < POOR and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
                 bend_step(s, length)
                 ratio, damped = s.step.decrease / predicted, True
-        if not ratio >= 0.25:
+        if not ratio >= POOR:
             s.region.radius = (0.5 if ratio > -1 else 0.25) * min(s.region.radius, length)
             s.region.damping *= 2
-        elif ratio > 0.75:
-            s.region.radius = max(s.region.radius, (2 if fabs(ratio - 1) > 0.01 else 4) * length)
+        elif ratio > GOOD:
+            s.region.radius = max(s.region.radius, (2 if fabs(ratio - 1) > PRECISE else 4) * length)
             s.region.damping *= 0.5
         if ratio > SUFFICIENT_DECREASE:
             s.step.rate = 0 if damped else 1

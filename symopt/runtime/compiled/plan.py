@@ -12,12 +12,14 @@ ALWAYS_DENSE = 40
 """Up to this many parameters, groups are not worth exploiting."""
 WIDEST_FOR_CERTIFICATE = 100
 """A method that forms no matrix has one this wide formed at its answer, and otherwise uses products."""
+WIDEST_FOR_NEWTON_ALONE = 30
+"""Beyond this, damping an indefinite Hessian costs as much as dozens of secant steps."""
 WIDEST_FOR_NEWTON = 200
 """Beyond this, "auto" does not form Hessians."""
 WIDEST = 1000
 """Beyond this, a method that can do with products forms no matrix."""
-MATRICES = 8
-"""The copies of a metric that a solve may hold."""
+MATRICES = 16
+"""The copies of a metric that a solve may hold, with the second solve that checks it."""
 LARGEST_KEPT = 64
 """A result keeps the metric of up to this many parameters. Beyond, error bars read the data again."""
 AUTO_CHOICES = ("lm", "newton", "lbfgs")
@@ -26,7 +28,8 @@ AUTO_CHOICES = ("lm", "newton", "lbfgs")
 class Plan(LinearPlan):
     tol = 1e-8
 
-    def __init__(self, kernels: Kernels, recipe: Recipe, layout: Layout) -> None:
+    def __init__(self, kernels: Kernels, recipe: Recipe, layout: Layout, secant: Recipe | None = None) -> None:
+        """`secant` is a method that may take the first steps."""
         self.recipe, self.layout, signature, size = recipe, layout, kernels.signature, layout.size
         has_blocks = size > ALWAYS_DENSE and (recipe.metric is None or PASSES[recipe.metric].has_blocks)
         blocks, predicts = arrow(signature, layout) if has_blocks else dense(size), signature.predicts
@@ -48,6 +51,9 @@ class Plan(LinearPlan):
         self.linear = self.squares and len(signature.linear) == len(signature.params)
         self.amplitudes = signature.linear if predicts else ()
         """The parameters that enter the predictions linearly."""
+        is_dear = recipe.metric == "hessian" and blocks.width > WIDEST_FOR_NEWTON_ALONE
+        self.opening = secant if is_dear else None
+        """The method to begin with, if the Hessian is indefinite at the start."""
         self.max_iter = max(recipe.max_iter, recipe.max_iter_per_parameter * size)
 
     @property

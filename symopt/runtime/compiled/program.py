@@ -74,7 +74,7 @@ class Program(Origin):
         planned = self._plans.get(layout)
         if planned is None:
             name = choose(self.kernels, layout) if len(self.recipes) > 1 else next(iter(self.recipes))
-            planned = Plan(self.kernels, self.recipes[name], layout), []
+            planned = Plan(self.kernels, self.recipes[name], layout, self.recipes.get("lbfgs")), []
             _remember(self._plans, layout, planned)
         return planned
 
