@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable, Mapping, Sequence
 
 from .finiteness import Finiteness
-from .function_table import slope_rule
+from .function_table import HAVE_ORDERS, slope_rule
 from .lowering import formula
 from .nodes import Graph, Node, Source, reachable
 from .primitives import OPERATIONS
@@ -97,6 +97,8 @@ class Derivatives:
         op, args = node.op, node.args
         if op == "defined":
             op, args, k = node.value, args[1:], k - 1
+        if k == 0 and (name := op.removeprefix("scaled_")) in HAVE_ORDERS:
+            slope_rule(name, 2, k)  # Refuses it by name.
         if rule := OPERATIONS[op].partial:
             return rule(node, args, k, self.times)
         return formula(self.graph, slope_rule(op, len(args), k), args)

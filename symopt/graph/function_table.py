@@ -10,7 +10,7 @@ import sympy as sp
 
 from ..errors import ModelError
 from ..expressions.functions import erfcx, sigmoid, softplus
-from . import powers
+from . import powers, scaled_functions
 from .nodes import Node, Operation, Times
 
 
@@ -146,9 +146,18 @@ FUNCTIONS: dict[str, Function] = {
         sp.lowergamma,
         lambda s, z: call("special.gammainc")(s, z) * sp.gamma(s),
         slopes=lambda s, z: (None, z ** (s - 1) * sp.exp(-z)),
+        partial=scaled_functions.incomplete_gamma_slope,
     ),
     "uppergamma": Function(
-        sp.uppergamma, _upper_gamma, slopes=lambda s, z: (None, -(z ** (s - 1)) * sp.exp(-z))
+        sp.uppergamma,
+        _upper_gamma,
+        slopes=lambda s, z: (None, -(z ** (s - 1)) * sp.exp(-z)),
+        partial=scaled_functions.incomplete_gamma_slope,
+    ),
+    "expint": Function(
+        sp.expint,
+        lambda n, z: z ** (n - 1) * _upper_gamma(1 - n, z),
+        slopes=lambda n, z: (None, -sp.expint(n - 1, z, evaluate=False)),
     ),
     "besselj": Function(sp.besselj, "special.jv"),
     "bessely": Function(sp.bessely, "special.yv"),
@@ -166,6 +175,7 @@ FUNCTIONS: dict[str, Function] = {
     "ci": Function(sp.Ci, lambda z: sp.Piecewise((call("special.sici[1]")(z), z >= 0))),
 }
 
+HAVE_ORDERS = ("lowergamma", "uppergamma", "expint", "besseli", "besselk")
 NAME_OF = {function.sympy: name for name, function in FUNCTIONS.items()}
 
 

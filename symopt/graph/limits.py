@@ -1,87 +1,268 @@
-"""Products that are 0/0 or 0·∞ as written, at points where they have a plain limit."""
+"""Formulas that are 0/0, 0·∞ or ∞ − ∞ as written, at points where they have a plain limit.
 
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
+The candidates are the zeros of denominators. A series in each shows whether anything cancels there.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import sympy as sp
 
-from .context import Context
-from .function_table import arguments
+from .expansion import Expansion, nearby, pivot_of, smooth_parts, spelled_out
+from .monomials import NoSeries, as_expr, whole_power
+from .polynomials import Truncation
+from .series import Series, Term, add, product
 
-NEAR_ZERO = 1 / 32
-_TERMS = 10
-"""Of a series within NEAR_ZERO, for full precision in the second derivative too."""
-_VANISH_AT_ZERO = (sp.sin, sp.tan, sp.sinh, sp.tanh, sp.asin, sp.atan, sp.asinh, sp.atanh, sp.erf)
+_DEPTH = 6
+"""How far below a factor or a term to look for its zeros and poles."""
+_MOST_ROOTS = 12
+_MOST_TERMS = 8
+"""In a longer sum, only terms with poles are expanded."""
+_MOST_FACTORS = 4
+"""Of one product that get series of their own as well."""
+
+type Found = Iterator[tuple[list[sp.Expr], Series]]
+"""Factors or terms that cancel, with their joint series."""
 
 
-def near_zero(expr: sp.Mul) -> tuple[sp.Expr, list[sp.Expr]] | None:
-    """For a product such as sin(u)/u or u/(exp(u) − 1): u, and factors that equal it while u is small."""
-    exponents = dict(factor.as_base_exp() for factor in expr.args)
-    for base, exponent in exponents.items():
-        if not exponent.is_Integer or (found := _vanishing(base)) is None:
+class NearZero(sp.Expr):
+    """A formula as written, and cases. Each is a series, and pairs of an argument and its greatest size."""
+
+    is_commutative = True
+    is_number = False
+
+
+class Limit(NamedTuple):
+    members: frozenset[sp.Expr]
+    """The factors or the terms that the series stands for."""
+    series: sp.Expr
+    reaches: dict[sp.Expr, float]
+
+
+@lru_cache(4096)
+def with_series(expr: Any) -> tuple[sp.Expr, ...] | None:
+    """A product's factors or a sum's terms, with those that cancel joined. A power gives one part."""
+    if expr.is_Pow:
+        return _of_power(expr)
+    groups: list[tuple[frozenset[sp.Expr], list[Limit]]] = []
+    for limit in _of_product(expr.args) if expr.is_Mul else _of_sum(expr.args):
+        touched = [group for group in groups if group[0] & limit.members]
+        joined = limit.members.union(*(members for members, _ in touched))
+        limits = [*(other for _, own in touched for other in own), limit]
+        groups = [*(group for group in groups if group not in touched), (joined, limits)]
+    if not groups:
+        return None
+    others = [arg for arg in expr.args if not any(arg in members for members, _ in groups)]
+    return (*others, *(_joined(expr, members, limits) for members, limits in groups))
+
+
+def _joined(expr: Any, members: frozenset[sp.Expr], limits: list[Limit]) -> NearZero:
+    args = [arg for arg in expr.args if arg in members]
+    cases = (
+        _case(expr.func(limit.series, *(arg for arg in args if arg not in limit.members)), limit)
+        for limit in sorted(limits, key=lambda limit: -len(limit.members))
+    )
+    return NearZero(expr.func(*args, evaluate=False), *cases)
+
+
+def _case(series: sp.Expr, limit: Limit) -> sp.Tuple:
+    return sp.Tuple(series, *(sp.Tuple(*pair) for pair in limit.reaches.items()))
+
+
+def _about_each(
+    roots: Iterable[sp.Expr], exprs: Sequence[sp.Expr], find: Callable[[Expansion, list[sp.Expr]], Found]
+) -> list[Limit]:
+    """`find` gets the expansion in each root, and those of the expressions that the root bears on."""
+    limits: list[Limit] = []
+    for root in _first(roots):
+        touched = [expr for expr in exprs if not nearby(expr).isdisjoint((root, pivot_of(root)))]
+        covered = [
+            own.members for own in limits if all({root, -root} & {*_zeros(z, _DEPTH)} for z in own.reaches)
+        ]
+        if len(touched) < 2:
             continue
-        shape, u = found
-        parts = [piece for part in sp.Mul.make_args(u) for piece in _in_terms_of(part, exponents)]
-        powers = (part.as_base_exp() for part in parts if not part.is_number)
-        if any(k.is_positive and (exponents.get(b, sp.S.Zero) * exponent).is_negative for b, k in powers):
-            order, series = _series(shape)
-            others = (b**k for b, k in exponents.items() if b != base)
-            cancelled = sp.Mul(*others, *(part ** (order * exponent) for part in parts))
-            return u, [*sp.Mul.make_args(cancelled), series.xreplace({arguments(1)[0]: u}) ** exponent]
-    return None
+        with suppress(NoSeries):
+            for members, series in find(expand := Expansion(root, exprs), touched):
+                if any(own.issuperset(members) for own in covered):
+                    break
+                cut = Truncation(root, series.cancelled)
+                value = as_expr(series.value(cut))
+                limits.append(Limit(frozenset(members), value, cut.reaches | _not_negative(expand.positive)))
+    return limits
 
 
-def _in_terms_of(part: sp.Expr, bases: Iterable[sp.Expr]) -> tuple[sp.Expr, ...]:
-    """A sum as a multiple of one of the bases, if it is one: SymPy distributes numbers over sums."""
-    for base in bases if part.is_Add else ():
-        coefficient, term = base.args[-1].as_coeff_Mul() if base.is_Add else (1, base)
-        if (ratio := part.as_coefficients_dict()[term] / sp.S(coefficient)) and part - ratio * base == 0:
-            return ratio, base
-    return (part,)
+def _not_negative(exprs: Iterable[sp.Expr]) -> dict[sp.Expr, float]:
+    return {sp.sign(expr, evaluate=False) - 1: 2.0 for expr in exprs}
 
 
-def _vanishing(expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
-    """A function that is zero at zero, written in `arguments(1)`, and what it is applied to here."""
-    (z,) = arguments(1)
-    if isinstance(expr, _VANISH_AT_ZERO):
-        return expr.func(z), expr.args[0]
-    if isinstance(expr, sp.besselj) and expr.order.is_Integer and expr.order > 0:
-        return sp.besselj(expr.order, z), expr.argument
-    if isinstance(expr, sp.log) and expr.args[0].as_coeff_Add()[0] - 1 == 0:
-        return sp.log(1 + z), expr.args[0].as_coeff_Add()[1]
-    constant, rest = expr.as_coeff_Add()
-    coefficient, function = rest.as_coeff_Mul()
-    if function.is_Pow and not function.exp.is_number and constant + coefficient == 0:
-        return constant + coefficient * sp.exp(z), function.exp * sp.log(function.base)
-    if isinstance(function, sp.exp | sp.cos | sp.cosh) and constant + coefficient == 0:
-        return constant + coefficient * function.func(z), function.args[0]
-    return None
+def _of_product(factors: Sequence[sp.Expr]) -> list[Limit]:
+    def find(expand: Expansion, touched: list[sp.Expr]) -> Found:
+        orders = {factor: expand.factor(factor).order for factor in touched if not isinstance(factor, sp.exp)}
+        members = [factor for factor, order in orders.items() if order]
+        if min(orders.values(), default=0) >= 0 or not any(
+            orders[f] > 0 and whole_power(f)[1] > 0 for f in members
+        ):
+            return
+        core = product(*map(expand.factor, members))
+        if isinstance(core, Term) or (core.order < 0 and not core.cancelled):
+            return
+        lossy = [factor for factor in members if expand(factor).cancelled]
+        members += [f for f in factors if f not in members and _belongs(expand.factor(f), core)]
+        yield members, product(*map(expand.factor, members))
+        # With several scales, one factor may lose its digits before the others' arguments are small.
+        for factor in lossy if len(lossy) <= _MOST_FACTORS and not core.variable else ():
+            if expand(factor).cancelled > 1 and expand(factor).arguments != core.arguments:
+                yield [factor], expand(factor)
+
+    if not (poles := [root for factor in factors for root in _poles(factor, _DEPTH)]):
+        return []
+    zeros, keys = [root for factor in factors for root in _zeros(factor, _DEPTH)], set(map(_key, poles))
+    vanishing = [factor for factor in factors if _zeros(factor, _DEPTH)]
+    bearing = (
+        root for root in poles if any(not nearby(f).isdisjoint((root, pivot_of(root))) for f in vanishing)
+    )
+    return _about_each([*(root for root in zeros if _key(root) in keys), *bearing], factors, find)
 
 
-@cache
-def _series(shape: sp.Expr) -> tuple[int, sp.Expr]:
-    """n and p, such that the function is zⁿ·p(z) near zero."""
-    (z,) = arguments(1)
-    coefficients: list[sp.Expr] = []
-    order = 0
-    while len(coefficients) < _TERMS:
-        order, shape = order + 1, shape.diff(z)
-        if (coefficient := shape.subs(z, 0) / sp.factorial(order)) or coefficients:
-            coefficients.append(coefficient)
-    polynomial = sp.S.Zero
-    for coefficient in reversed(coefficients):
-        polynomial = coefficient + z * polynomial
-    return order + 1 - _TERMS, polynomial
+def _belongs(factor: Series, core: Series) -> bool:
+    """Whether it is a function of the same argument, or a scale that may be zero, as t in sin(k*t)/(k*t)."""
+    if not isinstance(factor, Term):
+        return (
+            bool(core.variable)
+            and factor.variable is not None
+            and product(core, factor).variable == core.variable
+        )
+    scales = {base for monomial in [*core.arguments, *core.leading] for base, _ in monomial}
+    return any(base in scales for monomial in factor.factor for base, _ in monomial)
 
 
-def is_gate(lower: Context, factor: Any, factors: tuple[Any, ...]) -> bool:
-    """Whether the product is zero where this factor is, whatever the others are there."""
-    if isinstance(factor, sp.Piecewise):
-        return any(value == 0 for value, _ in factor.args)
-    if isinstance(factor, sp.exp):  # As in exp(−1/x)/x, or a lognormal density at x = 0.
-        divisors = {other.base for other in factors if other.is_Pow and other.exp.is_negative}
-        poles = {inner.args[0] for inner in factor.atoms(sp.log)}
-        poles |= {inner.base for inner in factor.atoms(sp.Pow) if inner.exp.is_negative}
-        return any(not lower(base).active for base in divisors & poles if base.is_Symbol)
-    return isinstance(factor, sp.Heaviside | sp.KroneckerDelta)
+def _of_sum(terms: Sequence[sp.Expr]) -> list[Limit]:
+    def find(expand: Expansion, touched: list[sp.Expr]) -> Found:
+        poles = [term for term in touched if expand(term).order < 0]
+        choices = [own for own in (poles, terms if is_short else []) if len(own) > 1]
+        order = min(expand(term).order for term in poles or touched)
+        best = None
+        for members in choices:
+            series = add(*map(expand, members))
+            if not isinstance(series, Term) and series.order > order:
+                best, order = (list(members), series), series.order
+        if best:
+            yield best
+
+    roots, singular = defaultdict(list), defaultdict[Any, dict[sp.Expr, None]](dict)
+    for term in terms:
+        for root in _poles(term, _DEPTH):
+            roots[_key(root)].append(root)
+            singular[_key(root)][term] = None
+    is_short, limits = len(terms) <= _MOST_TERMS, list(_of_logs(terms))
+    for key, (first, *others) in singular.items():
+        # A lone pole can meet only a reciprocal, as in coth(1/T) − T, or cancel within its own term.
+        if others or (is_short and (roots[key][0].is_Pow or (first.is_Mul and with_series(first)))):
+            limits += _about_each(roots[key], terms if is_short else [first, *others], find)
+    return limits
+
+
+def _of_logs(terms: Sequence[sp.Expr]) -> Iterator[Limit]:
+    """Such as log(1 − exp(−u)) − log(u), which is the log of a product."""
+    for weight, logs in logs_by_weight(terms, sp.log).items():
+        by_factor = {z if sign > 0 else sp.Pow(z, -1, evaluate=False): (term, z) for term, sign, z in logs}
+        for limit in _of_product(list(by_factor)):
+            members, domain = zip(*(own for f, own in by_factor.items() if f in limit.members), strict=True)
+            series = weight * sp.log(limit.series, evaluate=False)
+            yield Limit(frozenset(members), series, limit.reaches | _not_negative(domain))
+
+
+def logs_by_weight(terms: Sequence[sp.Expr], kind: Any) -> dict[sp.Expr, list[tuple[sp.Expr, int, sp.Expr]]]:
+    """The terms ±weight·kind(z) that share a weight, each with its sign and its z."""
+    found = [
+        (t, f) for t in terms for f in sp.Mul.make_args(t) if isinstance(_plain(f), kind) and not f.is_number
+    ]
+    groups = defaultdict[sp.Expr, dict[sp.Expr, Any]](dict)
+    for term, function in found if len(found) > 1 else ():
+        weight = sp.Mul(*(factor for factor in sp.Mul.make_args(term) if factor != function))
+        sign = -1 if weight.could_extract_minus_sign() else 1
+        groups[sign * weight][term] = term, sign, _plain(function).args[0]
+    return {weight: list(own.values()) for weight, own in groups.items() if 1 < len(own) <= _MOST_TERMS}
+
+
+def _of_power(expr: sp.Pow) -> tuple[sp.Expr] | None:
+    """Such as (1 + u)**(1/u)."""
+    if not _poles(expr.exp, _DEPTH):
+        return None
+    factors = (sp.log(expr.base, evaluate=False), *sp.Mul.make_args(expr.exp))
+    cases = [
+        _case(sp.exp(sp.Mul(own.series, *(f for f in factors if f not in own.members)), evaluate=False), own)
+        for own in _of_product(factors)
+    ]
+    return (NearZero(expr, *cases),) if cases else None
+
+
+def _key(root: sp.Expr) -> frozenset[sp.Expr]:
+    """What roots that may be the same have in common."""
+    zero = root.base if root.is_Pow else root
+    terms = zero.args if zero.is_Add else [pivot_of(root) if zero.is_Mul else zero]
+    return frozenset(term.as_coeff_Mul()[1] for term in terms if not term.is_Number)
+
+
+@lru_cache(4096)
+def _poles(expr: Any, depth: int) -> tuple[sp.Expr, ...]:
+    """The roots at which it may be infinite."""
+    base, exponent = whole_power(expr)
+    if exponent < 0:
+        return _zeros(base, _DEPTH)
+    if depth and (base != expr or expr.is_Add or expr.is_Mul or spelled_out(expr) != expr):
+        return _first(root for part in smooth_parts(expr) for root in _poles(part, depth - 1))
+    return ()
+
+
+@lru_cache(4096)
+def _zeros(expr: Any, depth: int) -> tuple[sp.Expr, ...]:
+    """The roots at which it may be zero, the outermost first."""
+    exponent, parts = whole_power(expr)[1], smooth_parts(expr)
+    if expr.is_number or exponent < 0 or isinstance(expr, sp.exp):
+        return ()
+    if not depth or not parts or (expr.is_Pow and exponent == 1):
+        return (expr,)
+    if expr.is_Add:
+        return _first([expr, *_balances(expr, depth - 1)])
+    if expr.is_Function and spelled_out(expr) == expr:
+        return _first([expr, *_of_argument(expr, depth - 1)])
+    return _first(root for part in parts for root in _zeros(part, depth - 1))
+
+
+def _of_argument(function: Any, depth: int) -> tuple[sp.Expr, ...]:
+    """The roots at which its argument is zero, or for a log, one."""
+    argument = _plain(function.args[-1])
+    if isinstance(function, sp.log):
+        return _zeros(argument - 1, depth)
+    return _zeros(argument, depth) or tuple(f for f in sp.Mul.make_args(argument) if whole_power(f)[1] == -1)
+
+
+def _balances(expr: sp.Add, depth: int) -> Iterator[sp.Expr]:
+    """The roots at which a sum's functions and powers may cancel."""
+    signs, terms = zip(*(term.as_coeff_Mul() for term in expr.args), strict=True)
+    if len(terms) > _MOST_TERMS or len({sign.is_negative for sign in signs}) < 2:
+        return
+    first, *_, last = map(_plain, terms)
+    if len(terms) == 2 and first.func is last.func and (first.is_Pow or first.is_Function):
+        differing = [(a, b) for a, b in zip(first.args, last.args, strict=False) if a != b]
+        for a, b in differing if len(differing) == 1 else ():
+            yield from _zeros(a - b, depth) + (_zeros(a + b, depth) if first.is_Pow else ())
+    for factor in (_plain(factor) for term in terms for factor in sp.Mul.make_args(_plain(term))):
+        if factor.is_Pow and (sp.S.One in terms or not factor.exp.is_Integer):
+            yield from _zeros(_plain(factor.base) - 1, depth) + _zeros(factor.exp, depth)
+        elif factor.is_Function and smooth_parts(factor):
+            yield from _of_argument(factor, depth)
+
+
+def _plain(expr: Any) -> Any:
+    while (plain := spelled_out(expr)) != expr:
+        expr = plain
+    return expr
+
+
+def _first(roots: Iterable[sp.Expr]) -> tuple[sp.Expr, ...]:
+    return tuple(dict.fromkeys(roots))[:_MOST_ROOTS]

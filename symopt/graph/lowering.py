@@ -10,10 +10,12 @@ from sympy.core.function import AppliedUndef
 from ..errors import ModelError
 from ..expressions.complexes import REAL_VALUED
 from ..expressions.intermediates import Let
-from . import arrays, complex_pairs, stable
+from . import arrays, complex_pairs, powers, stable
 from .context import Context, Variables
 from .function_table import NAME_OF, Function, arguments, record_of
+from .limits import NearZero
 from .nodes import Graph, Node
+from .polynomials import Polynomial
 
 
 class Lowering(Context):
@@ -35,12 +37,12 @@ class Lowering(Context):
             return self.graph.read(self.variables.sources[expr], 0)
         if expr.is_number and not expr.has(*stable.INTERNAL):
             return self.graph.constant(_as_double(expr))
-        if expr.is_Add:
-            return stable.add(self, expr)
-        if expr.is_Mul:
-            return stable.multiply(self, expr)
-        if expr.is_Pow:
-            return stable.power(self, expr)
+        if expr.is_Add or expr.is_Mul or expr.is_Pow:
+            return stable.arithmetic(self, expr)
+        if isinstance(expr, NearZero):
+            return stable.near_zero(self, expr)
+        if isinstance(expr, Polynomial):
+            return powers.polynomial(self(expr.args[0]), tuple(map(float, expr.args[1])))
         if isinstance(expr, sp.log) and len(expr.args) == 1:
             return stable.logarithm(self, expr.args[0])
         if isinstance(expr, sp.Piecewise):
@@ -52,6 +54,8 @@ class Lowering(Context):
         if kind in (sp.Max, sp.Min):
             operands = sorted(map(self, expr.args), key=lambda node: node.rank)
             return reduce(lambda a, b: self.graph.apply(NAME_OF[kind], a, b), operands)
+        if kind in stable.GAMMA_RATIOS:
+            return stable.GAMMA_RATIOS[kind](*map(self, expr.args)).value
         if isinstance(record, Function):
             if kind is sp.polygamma and expr.args[0].is_number and not _is_count(expr.args[0]):
                 raise ModelError(f"The order of {expr} must be a whole number from 0.")

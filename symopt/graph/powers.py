@@ -1,6 +1,7 @@
 """Powers: computed from roots, or from an exp and a log that can be shared, but differentiated whole."""
 
 import math
+from functools import reduce
 
 from .nodes import Graph, Node, Times
 
@@ -22,6 +23,19 @@ def power(graph: Graph, base: Node, exponent: Node) -> Node:
     return graph.apply("defined", sign * graph.apply("exp", logarithm), base, exponent, value="pow")
 
 
+def polynomial(z: Node, coefficients: tuple[float, ...]) -> Node:
+    """Σ cₖ·zᵏ"""
+    graph = z.graph
+    value = reduce(lambda rest, c: c + z * rest, map(graph.constant, reversed(coefficients)))
+    if len(coefficients) < 2:
+        return value
+    return graph.apply("polynomial", graph.apply("frozen", value), z, value=coefficients)
+
+
+def polynomial_slope(node: Node, args: tuple[Node, ...], k: int, times: Times) -> Node:
+    return polynomial(args[1], tuple(power * c for power, c in enumerate(node.value))[1:])
+
+
 def log_magnitude(graph: Graph, node: Node) -> Node:
     if node.rank == 0 and node.value:
         return graph.constant(math.log(abs(node.value)))
@@ -33,10 +47,16 @@ def signed_log_power(graph: Graph, base: Node, exponent: Node) -> tuple[Node, No
     if base.rank == 0 and base.value > 0:
         return graph.one, exponent * log_magnitude(graph, base)
     logarithm = graph.apply("times_log", exponent, log_magnitude(graph, base))
-    parity = exponent - 2 * graph.apply("floor", exponent * 0.5)
-    odd = graph.select(graph.apply("equal", parity, 1), -1, math.nan)
-    of_negative = graph.select(graph.apply("equal", parity, 0), 1, odd)
+    of_negative = parity(exponent)
     return graph.select(graph.apply("less", base, 0), of_negative, 1), logarithm
+
+
+def parity(exponent: Node) -> Node:
+    """(−1)**exponent, or NaN where that is not real."""
+    graph = exponent.graph
+    rest = exponent - 2 * graph.apply("floor", exponent * 0.5)
+    odd = graph.select(graph.apply("equal", rest, 1), -1, math.nan)
+    return graph.select(graph.apply("equal", rest, 0), 1, odd)
 
 
 def partial(node: Node, args: tuple[Node, ...], k: int, times: Times) -> Node:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from . import powers
+from . import powers, scaled_functions
 from .function_table import FUNCTIONS
 from .nodes import Node, Operation, Times
 
@@ -35,6 +35,7 @@ OPERATIONS: dict[str, Operation] = {
     "slot": _arithmetic(partial=_one, is_alias=True, linear_in=1, cost=0),
     "frozen": _arithmetic(is_alias=True, is_flat=True),
     "defined": Operation(is_alias=True),
+    "polynomial": Operation(partial=powers.polynomial_slope, is_alias=True, cost=0),
     **dict.fromkeys(("read", "slice"), Operation(is_always_finite=True, cost=1)),
     **dict.fromkeys(("position", "extent"), Operation(is_always_finite=True)),
     "spread": _arithmetic(partial=_one, linear_in=1),
@@ -42,5 +43,6 @@ OPERATIONS: dict[str, Operation] = {
     "largest": Operation(is_flat=True, is_total=True),
     "matvec": _arithmetic(linear_in=1, cost=1),
     "outer": _arithmetic(),
+    **scaled_functions.OPERATIONS,
     **FUNCTIONS,
 }

@@ -105,6 +105,7 @@ CLOSE = {
     "ci": (mp.ci, [between(0, 9)]),
     "lowergamma": (lambda s, x: mp.gammainc(s, 0, x), pairs(between(0, 9), between(0, 9))),
     "uppergamma": (mp.gammainc, pairs([-2.0, -1.5, 0, 0.3, 1, 7.5], between(0, 9))),
+    "expint": (mp.expint, pairs([-2.0, -1.5, 0, 0.3, 1, 7.5, 40], between(0, 9))),
     **{
         f"bessel{kind}": (getattr(mp, f"bessel{kind}"), [np.resize([0, 1, -1, 2.5], 40), between(0, 9)[:40]])
         for kind in "jyik"
