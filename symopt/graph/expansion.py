@@ -31,10 +31,11 @@ from .monomials import (
     whole_power,
 )
 from .polynomials import Taylor, Truncation
-from .series import Applied, Change, Closed, Grouped, Series, Sum, Term, add, change_of, product
+from .series import Applied, Change, Closed, Series, Term, add, change_of, grouped, product
 
 _MOST_PARTS = 80
 """Of one factor or term, the nearest first."""
+_LARGEST_LET = 120
 _MOST_MULTIPLIED_OUT = 4
 _ROUGH = (sp.Abs, sp.Max, sp.Min, sp.atan2)
 _MOST_DERIVATIVES = 4
@@ -53,7 +54,7 @@ _ADDITION_THEOREMS = {
 def spelled_out(expr: Any) -> Any:
     """What a let or a composite function stands for, or else the expression itself."""
     if isinstance(expr, Let):
-        return expr.definition
+        return expr.definition if _is_small(expr) else expr
     if not expr.is_Function or not isinstance(record := record_of(expr), Composite):
         return expr
     *_, z = names = arguments(len(expr.args))
@@ -62,6 +63,16 @@ def spelled_out(expr: Any) -> Any:
     if isinstance(expr, sp.jn) and expr.order.is_Integer and 0 <= expr.order <= _MOST_MULTIPLIED_OUT:
         return sp.expand_func(sp.jn(expr.order, z)).xreplace({z: expr.argument})
     return expr if record.jumps or len(names) > 1 else sp.S(record.definition(*expr.args))
+
+
+def _is_small(named: Let) -> bool:
+    """Whether it is worth looking into, as the state of a recurrence is not."""
+    found = [named.definition]
+    for expr in found:
+        found += [expr.definition] if isinstance(expr, Let) else expr.args
+        if len(found) > _LARGEST_LET:
+            return False
+    return True
 
 
 def smooth_parts(expr: Any) -> tuple[Any, ...]:
@@ -136,10 +147,7 @@ class Expansion:
         return Closed(series, lambda _: atom(expr), series.order if is_logarithm else 0)
 
     def factor(self, expr: sp.Expr) -> Series:
-        series = self(expr)
-        if isinstance(series, Term):
-            return Term(as_one_term(series.factor), series.start)
-        return Grouped(series) if isinstance(series, Sum) else series
+        return grouped(self(expr))
 
     def _power(self, expr: sp.Pow) -> Series | None:
         base, exponent = self.factor(expr.base), self.factor(expr.exp)

@@ -78,7 +78,7 @@ def _about_each(
     """`find` gets the expansion in each root, and those of the expressions that the root bears on."""
     limits: list[Limit] = []
     for root in _first(roots):
-        touched = [expr for expr in exprs if not nearby(expr).isdisjoint((root, pivot_of(root)))]
+        touched = [expr for expr in exprs if _bears_on(root, expr)]
         covered = [
             own.members for own in limits if all({root, -root} & {*_zeros(z, _DEPTH)} for z in own.reaches)
         ]
@@ -117,14 +117,18 @@ def _of_product(factors: Sequence[sp.Expr]) -> list[Limit]:
             if expand(factor).cancelled > 1 and expand(factor).arguments != core.arguments:
                 yield [factor], expand(factor)
 
-    if not (poles := [root for factor in factors for root in _poles(factor, _DEPTH)]):
-        return []
-    zeros, keys = [root for factor in factors for root in _zeros(factor, _DEPTH)], set(map(_key, poles))
-    vanishing = [factor for factor in factors if _zeros(factor, _DEPTH)]
-    bearing = (
-        root for root in poles if any(not nearby(f).isdisjoint((root, pivot_of(root))) for f in vanishing)
-    )
-    return _about_each([*(root for root in zeros if _key(root) in keys), *bearing], factors, find)
+    poles = [root for factor in factors for root in _poles(factor, _DEPTH)]
+    zeros = {factor: own for factor in (factors if poles else ()) if (own := _zeros(factor, _DEPTH))}
+    # Where a denominator such as √(b² + u) − b is zero, only the numerator may tell.
+    is_obscure = any(root.is_Add and len(_zeros(root, _DEPTH)) > 1 for root in poles)
+    keys = set(map(_key, poles))
+    shared = (root for own in zeros.values() for root in own if is_obscure or _key(root) in keys)
+    bearing = (root for root in poles if any(_bears_on(root, factor) for factor in zeros))
+    return _about_each([*shared, *bearing], factors, find)
+
+
+def _bears_on(root: sp.Expr, expr: sp.Expr) -> bool:
+    return not nearby(expr).isdisjoint((root, pivot_of(root)))
 
 
 def _belongs(factor: Series, core: Series) -> bool:

@@ -64,7 +64,14 @@ def partial(node: Node, args: tuple[Node, ...], k: int, times: Times) -> Node:
     if k == 0:
         return level_at_a_kink(base, times(exponent, power(graph, base, exponent - 1)))
     logarithm = log_magnitude(graph, base)  # In its exponent, a negative number's power has no derivative.
+    if base.active and _may_have_a_kink(base):  # Or a first power's mixed derivative would be infinite there.
+        logarithm = graph.select(graph.apply("not_equal", base, 0), logarithm, 0)
     return times(node, graph.select(graph.apply("less", base, 0), math.nan, logarithm))
+
+
+def _may_have_a_kink(base: Node) -> bool:
+    core = base.graph.split(base)[1]
+    return core.row and core.op in ("add", "max", "min", "abs", "select")
 
 
 def level_at_a_kink(base: Node, slope: Node) -> Node:
@@ -72,8 +79,8 @@ def level_at_a_kink(base: Node, slope: Node) -> Node:
 
     A base that is zero for want of a parameter keeps its infinite slope, which says that it is no minimum.
     """
-    graph, core = base.graph, base.graph.split(base)[1]
-    if not core.row or core.op not in ("add", "max", "abs", "select"):
+    if not _may_have_a_kink(base):
         return slope
+    graph = base.graph
     infinite = graph.apply("equal", graph.apply("abs", slope), math.inf)
     return graph.select(graph.apply("and", graph.apply("equal", base, 0), infinite), 0, slope)

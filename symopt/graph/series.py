@@ -178,8 +178,6 @@ class Product(Series):
 
 
 class Grouped(Series):
-    """A sum whose coefficients are not multiplied out, so that t − t0 keeps its digits."""
-
     def __init__(self, whole: Series) -> None:
         super().__init__(whole)
         self.start = whole.start
@@ -277,6 +275,14 @@ def add(*parts: Series) -> Series:
     return Sum(*whole) if len(whole) > 1 else whole[0]
 
 
+def grouped(series: Series) -> Series:
+    """A sum as a factor. Its coefficients are not multiplied out, so that t − t0 keeps its digits."""
+    terms = _terms_of(series)
+    if isinstance(terms[0], Term):
+        return add(*(Term(as_one_term(term[term.start]), term.start) for term in terms))
+    return Grouped(series) if isinstance(series, Sum) else series
+
+
 def change_of(series: Series) -> Series | None:
     """A series without its constant term, unless nothing is left."""
     terms = _terms_of(series)
@@ -294,7 +300,7 @@ def product(*parts: Series) -> Series:
             others.append(part)
     if not factor or not others:
         return Term(factor, start)
-    if len(others) == 1 and factor.keys() == {UNIT} and len(terms := _terms_of(others[0])) > 1:
+    if len(others) == 1 and len(terms := _terms_of(others[0])) > 1:
         return add(*(product(Term(factor, start), term) for term in terms))
     while len(others) > 1:  # In pairs, to keep the recursion shallow
         others.append(Product(others.pop(0), others.pop(0)))

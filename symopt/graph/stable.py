@@ -71,8 +71,32 @@ def _as_written(lower: Context, expr: Any) -> Node:
     if expr.is_Pow and (_bits(expr.base) > _DOUBLE_BITS or _as_gamma(expr)[1] < 0):
         return _scaled_as_written(lower, expr, _DEPTH, False).value
     if expr.is_Pow:
-        return powers.power(lower.graph, lower(expr.base), lower(expr.exp))
+        return powers.power(lower.graph, _base(lower, expr), lower(expr.exp))
     return _product(lower, expr.args)
+
+
+def _base(lower: Context, power: sp.Pow) -> Node:
+    """A root's 1 − x/c is divided truly: at x = c, one rounding error would make its slope huge, or NaN."""
+    base = _unlet(power.base)
+    is_clipped = isinstance(base, sp.Max | sp.Abs)
+    if power.exp.is_Integer or not any(map(_is_edge, base.args if is_clipped else [base])):
+        return lower(power.base)
+    if isinstance(base, sp.Abs):
+        return lower.graph.absolute(lower.exact(base.args[0]))
+    return reduce(partial(lower.graph.apply, "max"), map(lower.exact, base.args if is_clipped else [base]))
+
+
+def _is_edge(expr: Any) -> bool:
+    constant, rest = _unlet(expr).as_coeff_Add()
+    coefficient, ratio = rest.as_coeff_Mul()
+    factors = sp.Mul.make_args(_unlet(ratio))
+    is_plain = all(whole_power(factor)[0].is_Symbol for factor in factors)
+    return (
+        is_plain
+        and constant.is_negative != coefficient.is_negative
+        and constant != 0
+        and any(map(_is_divisor, factors))
+    )
 
 
 def near_zero(lower: Context, expr: limits.NearZero) -> Node:
@@ -303,7 +327,7 @@ def _scaled_product(lower: Context, factors: Sequence[Any], depth: int, of_log: 
     for factor in factors:
         is_in_log = of_log and _is_free_power(_unlet(factor))
         if _is_steep(factor, least) and not is_in_log and not _grows(factor, depth - 1):
-            found.append(scaled.power(*map(lower, _unlet(factor).args)))
+            found.append(scaled.power(_base(lower, _unlet(factor)), lower(_unlet(factor).exp)))
         else:
             found.append(_scaled(lower, factor, depth - 1, of_log))
     return scaled.product(found)
