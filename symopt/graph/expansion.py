@@ -65,6 +65,12 @@ def spelled_out(expr: Any) -> Any:
     return expr if record.jumps or len(names) > 1 else sp.S(record.definition(*expr.args))
 
 
+def plain(expr: Any) -> Any:
+    while (inner := spelled_out(expr)) != expr:
+        expr = inner
+    return expr
+
+
 def _is_small(named: Let) -> bool:
     """Whether it is worth looking into, as the state of a recurrence is not."""
     found = [named.definition]
@@ -82,8 +88,8 @@ def smooth_parts(expr: Any) -> tuple[Any, ...]:
     if expr.is_Pow:
         base, whole = whole_power(expr)
         return expr.args if whole == 1 else (base,)
-    if (plain := spelled_out(expr)) != expr:
-        return (plain,)
+    if (inner := spelled_out(expr)) != expr:
+        return (inner,)
     if type(expr) not in NAME_OF or isinstance(expr, _ROUGH) or (record := record_of(expr)) is None:
         return ()
     return () if record.jumps or not all(arg.is_Number for arg in expr.args[:-1]) else expr.args[-1:]

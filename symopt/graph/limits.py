@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from .expansion import Expansion, nearby, pivot_of, smooth_parts, spelled_out
+from .expansion import Expansion, nearby, pivot_of, plain, smooth_parts, spelled_out
 from .monomials import NoSeries, as_expr, whole_power
 from .polynomials import Truncation
 from .series import Series, Term, add, product
@@ -182,13 +182,13 @@ def _of_logs(terms: Sequence[sp.Expr]) -> Iterator[Limit]:
 def logs_by_weight(terms: Sequence[sp.Expr], kind: Any) -> dict[sp.Expr, list[tuple[sp.Expr, int, sp.Expr]]]:
     """The terms ±weight·kind(z) that share a weight, each with its sign and its z."""
     found = [
-        (t, f) for t in terms for f in sp.Mul.make_args(t) if isinstance(_plain(f), kind) and not f.is_number
+        (t, f) for t in terms for f in sp.Mul.make_args(t) if isinstance(plain(f), kind) and not f.is_number
     ]
     groups = defaultdict[sp.Expr, dict[sp.Expr, Any]](dict)
     for term, function in found if len(found) > 1 else ():
         weight = sp.Mul(*(factor for factor in sp.Mul.make_args(term) if factor != function))
         sign = -1 if weight.could_extract_minus_sign() else 1
-        groups[sign * weight][term] = term, sign, _plain(function).args[0]
+        groups[sign * weight][term] = term, sign, plain(function).args[0]
     return {weight: list(own.values()) for weight, own in groups.items() if 1 < len(own) <= _MOST_TERMS}
 
 
@@ -239,7 +239,7 @@ def _zeros(expr: Any, depth: int) -> tuple[sp.Expr, ...]:
 
 def _of_argument(function: Any, depth: int) -> tuple[sp.Expr, ...]:
     """The roots at which its argument is zero, or for a log, one."""
-    argument = _plain(function.args[-1])
+    argument = plain(function.args[-1])
     if isinstance(function, sp.log):
         return _zeros(argument - 1, depth)
     return _zeros(argument, depth) or tuple(f for f in sp.Mul.make_args(argument) if whole_power(f)[1] == -1)
@@ -250,22 +250,16 @@ def _balances(expr: sp.Add, depth: int) -> Iterator[sp.Expr]:
     signs, terms = zip(*(term.as_coeff_Mul() for term in expr.args), strict=True)
     if len(terms) > _MOST_TERMS or len({sign.is_negative for sign in signs}) < 2:
         return
-    first, *_, last = map(_plain, terms)
+    first, *_, last = map(plain, terms)
     if len(terms) == 2 and first.func is last.func and (first.is_Pow or first.is_Function):
         differing = [(a, b) for a, b in zip(first.args, last.args, strict=False) if a != b]
         for a, b in differing if len(differing) == 1 else ():
             yield from _zeros(a - b, depth) + (_zeros(a + b, depth) if first.is_Pow else ())
-    for factor in (_plain(factor) for term in terms for factor in sp.Mul.make_args(_plain(term))):
+    for factor in (plain(factor) for term in terms for factor in sp.Mul.make_args(plain(term))):
         if factor.is_Pow and (sp.S.One in terms or not factor.exp.is_Integer):
-            yield from _zeros(_plain(factor.base) - 1, depth) + _zeros(factor.exp, depth)
+            yield from _zeros(plain(factor.base) - 1, depth) + _zeros(factor.exp, depth)
         elif factor.is_Function and smooth_parts(factor):
             yield from _of_argument(factor, depth)
-
-
-def _plain(expr: Any) -> Any:
-    while (plain := spelled_out(expr)) != expr:
-        expr = plain
-    return expr
 
 
 def _first(roots: Iterable[sp.Expr]) -> tuple[sp.Expr, ...]:

@@ -15,7 +15,7 @@ import sympy as sp
 
 from ..expressions.functions import logit_of, sigmoid, softplus
 from ..expressions.intermediates import Let, subexpressions
-from . import limits, powers
+from . import gratings, limits, powers
 from . import scaled_functions as scaled
 from .context import Context
 from .function_table import erfcx_im, erfcx_re, sinc_derivative
@@ -58,6 +58,7 @@ _SCALED_FORMS: dict[Any, Any] = {
 
 def arithmetic(lower: Context, expr: Any) -> Node:
     """A sum, a product or a power, with a series wherever it needs one."""
+    expr = gratings.in_first_period(lower, expr) if expr.is_Mul else expr
     if (parts := limits.with_series(expr)) is None:
         return _as_written(lower, expr)
     return _product(lower, parts) if expr.is_Mul else lower.graph.total(map(lower, parts))
