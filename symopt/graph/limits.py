@@ -21,6 +21,7 @@ _DEPTH = 6
 _MOST_ROOTS = 12
 _MOST_TERMS = 8
 """In a longer sum, only terms with poles are expanded."""
+_ODD = (sp.sin, sp.sinh, sp.tanh, sp.atan, sp.asinh, sp.erf)
 _MOST_FACTORS = 4
 """Of one product that get series of their own as well."""
 
@@ -107,7 +108,7 @@ def _of_product(factors: Sequence[sp.Expr]) -> list[Limit]:
         ):
             return
         core = product(*map(expand.factor, members))
-        if isinstance(core, Term) or (core.order < 0 and not core.cancelled):
+        if core.order < 0 and not core.cancelled:
             return
         lossy = [factor for factor in members if expand(factor).cancelled]
         members += [f for f in factors if f not in members and _belongs(expand.factor(f), core)]
@@ -248,7 +249,8 @@ def _of_argument(function: Any, depth: int) -> tuple[sp.Expr, ...]:
 def _balances(expr: sp.Add, depth: int) -> Iterator[sp.Expr]:
     """The roots at which a sum's functions and powers may cancel."""
     signs, terms = zip(*(term.as_coeff_Mul() for term in expr.args), strict=True)
-    if len(terms) > _MOST_TERMS or len({sign.is_negative for sign in signs}) < 2:
+    is_odd = any(isinstance(term, _ODD) for term in terms)  # SymPy moves the sign of their argument outside.
+    if len(terms) > _MOST_TERMS or (len({sign.is_negative for sign in signs}) < 2 and not is_odd):
         return
     first, *_, last = map(plain, terms)
     if len(terms) == 2 and first.func is last.func and (first.is_Pow or first.is_Function):

@@ -129,7 +129,7 @@ def reference(expr):
 
     def evaluate(point):
         with mp.workdps(400):  # Just beside the point, where it is not 0/0
-            beside = (mp.mpf(x) + k * mp.mpf(10) ** -50 for k, x in enumerate(point, 1))
+            beside = (mp.mpf(x) + (not k or not x) * mp.mpf(10) ** -50 for k, x in enumerate(point))
             return np.array([float(value.real) for value in function(*beside)])
 
     return evaluate
@@ -167,15 +167,10 @@ def test_ordinary_models_get_no_series():
     assert not any(map(limits.with_series, models))
 
 
-def test_curve_fit_of_a_sphere_from_a_row_near_zero(rng):
-    def written(q, height, radius):
-        return height * (3 * (np.sin(q * radius) - q * radius * np.cos(q * radius)) / (q * radius) ** 3) ** 2
-
-    def exact(q, height, radius):
-        return height * (3 * special.spherical_jn(1, q * radius) / (q * radius)) ** 2
-
-    q = np.r_[1e-9, 1e-6, np.linspace(0.1, 5, 30)]
-    heights = exact(q, 2, 1.5) + rng.normal(0, 0.01, q.size)
-    found, best = so.curve_fit(written, q, heights, [1, 1]), optimize.curve_fit(exact, q, heights, [1, 1])
+def test_curve_fit_from_a_start_that_is_zero_over_zero(rng):
+    x = np.linspace(0.5, 9, 30)
+    y = 2 * special.boxcox(x, 0.02) + rng.normal(0, 0.01, x.size)
+    found = so.curve_fit(lambda x, height, power: height * (x**power - 1) / power, x, y, [1, 0])
+    best = optimize.curve_fit(lambda x, height, power: height * special.boxcox(x, power), x, y, [1, 0])
     np.testing.assert_allclose(found[0], best[0], rtol=1e-6)
     np.testing.assert_allclose(found[1], best[1], rtol=1e-4)
