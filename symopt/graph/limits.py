@@ -260,6 +260,8 @@ def _balances(expr: sp.Add, depth: int) -> Iterator[sp.Expr]:
     for factor in (plain(factor) for term in terms for factor in sp.Mul.make_args(plain(term))):
         if factor.is_Pow and (sp.S.One in terms or not factor.exp.is_Integer):
             yield from _zeros(plain(factor.base) - 1, depth) + _zeros(factor.exp, depth)
+            for term in sp.Add.make_args(plain(factor.base))[:_MOST_TERMS]:
+                yield from _zeros(term, depth)
         elif factor.is_Function and smooth_parts(factor):
             yield from _of_argument(factor, depth)
 
