@@ -129,7 +129,7 @@ def reference(expr):
 
     def evaluate(point):
         with mp.workdps(400):  # Just beside the point, where it is not 0/0
-            beside = (mp.mpf(x) + (not k or not x) * mp.mpf(10) ** -50 for k, x in enumerate(point))
+            beside = (mp.mpf(x) + (not k or abs(x) < 1e-50) * mp.mpf(10) ** -50 for k, x in enumerate(point))
             return np.array([float(value.real) for value in function(*beside)])
 
     return evaluate
