@@ -22,6 +22,8 @@ _MOST_ROOTS = 12
 _MOST_TERMS = 8
 """In a longer sum, only terms with poles are expanded."""
 _ODD = (sp.sin, sp.sinh, sp.tanh, sp.atan, sp.asinh, sp.erf)
+_MOST_COMBINED = 4
+"""More overlapping limits than this are taken one at a time, since their combinations are exponential."""
 _MOST_FACTORS = 4
 """Of one product that get series of their own as well."""
 
@@ -62,10 +64,12 @@ def with_series(expr: Any) -> tuple[sp.Expr, ...] | None:
 
 def _joined(expr: Any, members: frozenset[sp.Expr], limits: list[Limit]) -> NearZero:
     args = [arg for arg in expr.args if arg in members]
-    cases = (
-        _case(expr.func(limit.series, *(arg for arg in args if arg not in limit.members)), limit)
-        for limit in sorted(limits, key=lambda limit: -len(limit.members))
-    )
+    cases = []
+    for limit in sorted(limits, key=lambda limit: -len(limit.members)):
+        rest = [arg for arg in args if arg not in limit.members]
+        if len(limits) > _MOST_COMBINED and len(rest) > 1:
+            rest = [NearZero(expr.func(*rest, evaluate=False))]
+        cases.append(_case(expr.func(limit.series, *rest), limit))
     return NearZero(expr.func(*args, evaluate=False), *cases)
 
 

@@ -10,6 +10,7 @@ from sympy import Rational, besselj, cos, cosh, coth, exp, log, sin, sqrt, tanh
 
 import symopt as so
 from symopt.graph import limits
+from symopt.graph.problem import LoweredProblem
 
 a, b, t = sp.symbols("a b t")
 SIZES = [1e-300, 1e-12, 1e-9, 1e-6, 1e-3, 0.03, 0.045, 0.055, 0.09, 0.11, 0.19, 0.21, 0.39, 0.41, 0.79, 0.81]
@@ -165,6 +166,12 @@ def test_ordinary_models_get_no_series():
     models = [a * t / (b + t), 1 / (b * (1 + ((t - a) / b) ** 2)), (1 - cos(a * t)) / b, (b + t) ** (-1 / a)]
     models += [log(a) - log(b), a * exp(b * t) / (a + exp(b * t) - 1), state.definition]
     assert not any(map(limits.with_series, models))
+
+
+def test_code_does_not_grow_exponentially_with_overlapping_limits():
+    sizes = sp.symbols("size:10")
+    problem = so.Residuals(sp.Mul(*((1 - cos(size * t)) / (size * t) ** 2 for size in sizes)), sizes)
+    assert LoweredProblem(problem, problem.model.signature).operations < 1500
 
 
 def test_curve_fit_from_a_start_that_is_zero_over_zero(rng):
