@@ -1,7 +1,6 @@
 """From a tape to a problem, which is kept for later tapes with the same steps."""
 
 import inspect
-import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +18,7 @@ from ..expressions.symbols import variables_in
 from ..modelling.losses.robust import RobustLoss
 from .fidelity import is_faithful
 from .operations import apply, as_number
-from .tape import Tape
+from .tape import Tape, is_round
 from .traced import Traced
 
 OBSERVED, WEIGHT, SCALE = "the ydata", "1/sigma", "the f_scale"
@@ -50,7 +49,7 @@ class Curve:
     ) -> None:
         tape, needed = result.tape, result.tape.needed_by(result.position)
         constants = {k: tape.constants[k] for k in needed if k in tape.constants}
-        self.varying = varying | {k for k, value in constants.items() if not _is_round(value)}
+        self.varying = varying | {k for k, value in constants.items() if not is_round(value)}
         self.literals = {k: value for k, value in constants.items() if k not in self.varying}
         self.is_verified = False
         self._settings, self._verbatim = (names, weighted, loss), self if verbatim else None
@@ -152,10 +151,6 @@ def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     with suppress(TypeError):
         rest = inspect.getfullargspec(function).varargs or rest
     return [*named, *(f"{rest}[{j}]" for j in range(count))][:count]
-
-
-def _is_round(value: float) -> bool:
-    return math.isfinite(value) and float(f"{value:.3g}") == value
 
 
 def _formulas(result: Traced, needed: list[int], leaves: dict[int, Any], verbatim: bool) -> dict[int, Any]:

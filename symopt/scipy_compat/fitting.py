@@ -19,6 +19,8 @@ from .wording import reworded, with_own_names
 
 MISFIT_SHARE, DATA_SHARE = 1e-4, 1e-7
 """The function's misfit may differ from the formula's by these shares of itself and of the data's length."""
+ROUNDING_MARGIN = 100
+"""The noise is one random draw, which may fall short."""
 
 
 class TracedFit:
@@ -125,12 +127,17 @@ class TracedFit:
             np.linalg.norm(answer.whiten(array if weights is None else array * weights))
             for array in (values - self.y, self.y)
         )
-        if abs(own - answer.misfit()) > MISFIT_SHARE * own + DATA_SHARE * (size or 1):
+        if (gap := abs(own - answer.misfit())) <= MISFIT_SHARE * own + DATA_SHARE * (size or 1):
+            return
+        # Where the function's digits cancel, the formula's series is the more accurate.
+        noise = np.broadcast_to(self.result.tape.rounding(self.result.position, self.popt), self.y.shape)
+        if gap > ROUNDING_MARGIN * np.linalg.norm(
+            answer.whiten(noise if weights is None else noise * weights)
+        ):
             raise TraceError(
                 "its values for numbers differ from those of its traced formula. Make it depend only on its "
                 "arguments' values: no random numbers, `try`, `isinstance`, writing into an array's view, "
-                "arithmetic on quantities or on objects whose indices differ, or tests of NaN. If its digits "
-                "cancel in some row, write it in a form that keeps them."
+                "arithmetic on quantities or on objects whose indices differ, or tests of NaN."
             )
 
 

@@ -1,9 +1,11 @@
 """The record of what a function did to its parameters."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+lazy from scipy import special
 
 from ..errors import ModelError
 
@@ -25,6 +27,10 @@ class TraceError(ModelError, TypeError):
         return f"curve_fit cannot trace the function: {super().__str__()}"
 
 
+def is_round(value: float) -> bool:
+    return math.isfinite(value) and float(f"{value:.3g}") == value
+
+
 class Tape:
     """Steps hold only structure, so that equal steps mean one formula. Numbers are kept apart."""
 
@@ -40,6 +46,7 @@ class Tape:
         self.met_container = False
         """Whether an operand had arithmetic of its own, which may align labels or convert units."""
         self._captured: dict[int, tuple[np.ndarray, int]] = {}
+        self._equal: dict[Any, int] = {}
 
     def record(self, *step: Any) -> int:
         position = len(self.steps)
@@ -49,7 +56,9 @@ class Tape:
         return position
 
     def constant(self, value: float) -> int:
-        position = self.record("constant")
+        if value in self._equal and not is_round(value):  # With one symbol for np.pi, terms can cancel.
+            return self._equal[value]
+        position = self._equal[value] = self.record("constant")
         self.constants[position] = value
         return position
 
@@ -59,7 +68,14 @@ class Tape:
             kept = self.arrays[known[1]]
             if kept is array or np.array_equal(kept, array):
                 return known[1]
-        position = self.record(
+        # In exp(-x**2 * k) - 1 + x**2 * k, only one symbol for both arrays shows that the terms cancel.
+        key = (array.shape, abs(array.item(-1))) if array.size and array.dtype.kind == "f" else None
+        if key and (twin := self._equal.get(key)) is not None:
+            if np.array_equal(self.arrays[twin], array):
+                return twin
+            if np.array_equal(self.arrays[twin], -array):
+                return self.record("negative", twin)
+        position = self._equal[key] = self.record(
             "mask" if array.dtype.kind == "b" else "xdata" if array is self._xdata else "array"
         )
         self.arrays[position] = array.astype(float, copy=array.flags.writeable)
@@ -73,6 +89,24 @@ class Tape:
             if position in needed:
                 needed.update(self.steps[position][1:])
         return sorted(needed)
+
+    def rounding(self, result: int, parameters: np.ndarray) -> np.ndarray:
+        """How far NumPy's result moves when each step is off by a few units in the last place."""
+        generator, found = np.random.default_rng(0), []
+        for size in (0, 1e-15):
+            values: dict[int, Any] = {**dict(enumerate(parameters)), **self.constants, **self.arrays}
+            for position in self.needed_by(result):
+                name, *operands = self.steps[position]
+                if name in ("mask", "imaginary_unit"):
+                    values[position] = values[position] > 0 if name == "mask" else 1j
+                elif operands:
+                    function = getattr(np, name, None) or getattr(special, name)
+                    with np.errstate(all="ignore"):
+                        value = function(*map(values.get, operands))
+                    is_exact = value.dtype == bool or np.array_equal(value, np.round(value))
+                    values[position] = value if is_exact else value * generator.normal(1, size, value.shape)
+            found.append(values[result])
+        return np.nan_to_num(abs(found[1] * 1.0 - found[0]))
 
     def rearranged(self, result: int, move: Callable[[np.ndarray], np.ndarray]) -> int:
         """A result with its entries moved. Steps act entry by entry, so it is enough to move the arrays."""

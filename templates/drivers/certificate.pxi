@@ -123,7 +123,7 @@ cdef void excuse_unread(Solve* s) noexcept nogil:
         alive = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k])
         for j in range(offset[k], offset[k + 1]):
             v[j] = fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1) if alive and not (scale[j] or c.state[j]) else 0
-    for length in (-FAR, -1, 1, FAR):
+    for length in (-FAR, -1.0, 1.0, FAR):
         if place_trial(s, length, v) and not (evaluate_trial(s) and fabs(s.trial.f - s.here.f) <= s.scales.noise):
             return
     for j in range(s.d):
