@@ -6,7 +6,7 @@ import mpmath
 import sympy as sp
 
 from ..errors import ModelError
-from .intermediates import Let, as_expression
+from .intermediates import Let, as_expression, shown
 from .symbols import check_scalars
 
 

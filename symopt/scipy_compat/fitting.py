@@ -102,11 +102,16 @@ class TracedFit:
         is_inside = limits is None or not np.count_nonzero(self.popt == limits.T)
         if is_exact and is_inside and curve.is_trusted(self.result.tape):
             return True
-        if not np.isfinite(values := self._values(self.popt)).all():
-            return False
+        if not (is_finite := np.isfinite(values := self._values(self.popt))).all():
+            return given.root is None and self._has_limits(~is_finite)
         self._compare(values)
         curve.is_verified = True
         return True
+
+    def _has_limits(self, rows: np.ndarray) -> bool:
+        """Whether these rows are only 0/0 by their data, as sin(kx)/x is at 0, where the formula has the limit."""
+        inside = self.result.tape.stays_in_domain(self.result.position, self.popt)
+        return not rows.all() and bool((inside & ~np.isfinite(self._values(self.start)))[rows].all())
 
     def _values(self, parameters: np.ndarray) -> np.ndarray:
         values = evaluate(self.function, self.x, parameters)

@@ -10,6 +10,7 @@ lazy from scipy import special
 from ..errors import ModelError
 
 MOST_STEPS = 20_000
+INDETERMINATE = ("add", "subtract", "multiply", "divide")
 
 Step = tuple[Any, ...]
 """An operation's name and its operands' positions. The first steps are the parameters."""
@@ -90,23 +91,42 @@ class Tape:
                 needed.update(self.steps[position][1:])
         return sorted(needed)
 
+    def _replay(self, result: int, parameters: np.ndarray, alter: Callable[[str, Any, Any], Any]) -> Any:
+        """NumPy's result, with each step's value passed through `alter`, after its name and its operands."""
+        values: dict[int, Any] = {**dict(enumerate(parameters)), **self.constants, **self.arrays}
+        for position in self.needed_by(result):
+            name, *operands = self.steps[position]
+            if name in ("mask", "imaginary_unit"):
+                values[position] = values[position] > 0 if name == "mask" else 1j
+            elif operands:
+                function, given = getattr(np, name, None) or getattr(special, name), [*map(values.get, operands)]
+                with np.errstate(all="ignore"):
+                    values[position] = alter(name, given, function(*given))
+        return values[result]
+
     def rounding(self, result: int, parameters: np.ndarray) -> np.ndarray:
         """How far NumPy's result moves when each step is off by a few units in the last place."""
-        generator, found = np.random.default_rng(0), []
-        for size in (0, 1e-15):
-            values: dict[int, Any] = {**dict(enumerate(parameters)), **self.constants, **self.arrays}
-            for position in self.needed_by(result):
-                name, *operands = self.steps[position]
-                if name in ("mask", "imaginary_unit"):
-                    values[position] = values[position] > 0 if name == "mask" else 1j
-                elif operands:
-                    function = getattr(np, name, None) or getattr(special, name)
-                    with np.errstate(all="ignore"):
-                        value = function(*map(values.get, operands))
-                    is_exact = value.dtype == bool or np.array_equal(value, np.round(value))
-                    values[position] = value if is_exact else value * generator.normal(1, size, value.shape)
-            found.append(values[result])
-        return np.nan_to_num(abs(found[1] * 1.0 - found[0]))
+        generator = np.random.default_rng(0)
+
+        def shaken(name: str, operands: Any, value: Any) -> Any:
+            is_exact = value.dtype == bool or np.array_equal(value, np.round(value))
+            return value if is_exact else value * generator.normal(1, 1e-15, value.shape)
+
+        plain = self._replay(result, parameters, lambda name, operands, value: value)
+        return np.nan_to_num(abs(self._replay(result, parameters, shaken) * 1.0 - plain))
+
+    def stays_in_domain(self, result: int, parameters: np.ndarray) -> np.ndarray:
+        """The rows in which any NaN comes from arithmetic, as 0/0 does, and so may have a limit."""
+        inside = np.True_
+
+        def noted(name: str, operands: Any, value: Any) -> Any:
+            nonlocal inside
+            if name not in INDETERMINATE:
+                inside = inside & (~np.isnan(value) | (sum(map(np.isnan, operands)) > 0))
+            return value
+
+        self._replay(result, parameters, noted)
+        return np.asarray(inside)
 
     def rearranged(self, result: int, move: Callable[[np.ndarray], np.ndarray]) -> int:
         """A result with its entries moved. Steps act entry by entry, so it is enough to move the arrays."""

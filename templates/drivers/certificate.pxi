@@ -5,7 +5,7 @@
 cdef enum:
     MOST_WEAK = 16          # Parameters to follow. More are weak only by chance, or for one reason.
     MOST_DIRECTIONS = 4     # The first is a mixture of all that lack curvature.
-    FEW = 32                # Parameters. With more, each leg of a walk costs as much as a small solve.
+    FEW = 8                 # Parameters. With more, a long walk costs as much as hundreds of solves.
     LONG_SOLVE = 30         # Iterations, next to which a Hessian is cheap
     MOST_COMPARED = 200     # Parameters whose paths are compared in pairs
 
@@ -63,8 +63,8 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak else FAR if s.d <= FEW else 2 * PLATEAU
-    cdef double extent = max(size, natural_length(s, j)), smallest = fabs(x) / min(1 + reach * (10 if weak else 1), FAR)
+    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR
+    cdef double extent = max(size, natural_length(s, j)), smallest = fabs(x) / clip(reach, 10, FAR)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, min(smallest, start) if has_grown else smallest)
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
     cdef Walk outward = inward
@@ -84,7 +84,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     elif weak and LEVEL in (inward.end, outward.end):
         c.marks[j] = WITHOUT_EFFECT
     elif weak and reach > PLATEAU * size and (reach * s.system.scale[j]) ** 2 <= resolution(s) / ABRUPT:
-        c.marks[j] = WITHOUT_EFFECT if 2 * reach > size else UNDETERMINED  # The metric foresaw no end to it.
+        c.marks[j] = WITHOUT_EFFECT if 2 * reach > size and RISE in (inward.end, outward.end) else UNDETERMINED
     return 0
 
 
@@ -227,7 +227,8 @@ cdef int check_curvature(Solve* s, int metric) noexcept nogil:
             m = factor_aside(s, metric, s.certificate.state)
         if m == NULL or not find_flat_direction(s, m):
             break
-        if s.problem.linear:  # Its valleys are straight.
+        # A quadratic's valleys are straight. A metric that has been singular all along has a symmetry.
+        if s.problem.linear or (s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff):
             mark_along(s, s.certificate.direction, UNDETERMINED)
         elif verdict := follow_direction(s):
             return verdict

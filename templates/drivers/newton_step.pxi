@@ -14,7 +14,7 @@ cdef struct Newton:
     double* last_step
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
-    bint was_regular        # Whether the metric was clearly positive definite at any point so far
+    bint was_regular        # Whether the metric was clearly not singular at any point so far
     bint has_stalled        # Whether the steps ended because no remedy led lower
     char* is_noise          # Whether each parameter is held because its derivative is only rounding error
     double* work
@@ -99,7 +99,7 @@ cdef void assess_point(Solve* s) noexcept nogil:
             if may_move(m, j) and leaves_bounds(&s.bounds, s.here.coordinates, j, s.step.direction[j]):
                 s.bounds.held[j] = again = True
                 leave_out(m, j)
-    s.newton.was_regular |= m.least > CLEAR_PIVOT
+    s.newton.was_regular = s.newton.was_regular or is_regular(m)
 
 
 cdef void take_last_step(Solve* s) noexcept nogil:

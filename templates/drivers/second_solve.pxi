@@ -17,7 +17,7 @@ cdef Solve* second_solve(Solve* s, Py_ssize_t max_iter, double stride) noexcept 
         with gil, <Owner>s.clock.owner:
             made = <Solve*>allocate(&(<Owner>s.clock.owner).arena, sizeof(Solve))
             prepare_solve(made, s.evaluator, (<Workspace>s.clock.owner).plan)
-            s.second = made
+            s.second, made.is_second = made, True
     if (second := s.second) != NULL:
         second.problem, second.tol, second.max_iter, second.region.stride = s.problem, SECOND_TOL, max_iter, stride
         second.bounds.low, second.bounds.high, second.method.has_trust_region = s.bounds.low, s.bounds.high, True

@@ -60,6 +60,7 @@ cdef struct Solve:
     Certificate* certificate
     Bundle* bundle
     Solve* second
+    bint is_second          # Whether this is one, which wants only f
 
 
 cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:

@@ -40,7 +40,7 @@ cdef inline bint is_stationary(Solve* s) noexcept nogil:
         return False
     if decrement <= s.scales.floor:
         return decrement <= wanted or is_stationary_within(s, s.scales.floor)
-    if s.metric == HESSIAN and s.system.least < CURVED_VALLEY and not s.system.solver.is_iterative:
+    if s.metric == HESSIAN and s.system.least < CURVED_VALLEY and not (s.system.solver.is_iterative or s.is_second):
         return False
     if s.tol > HALF_THE_DIGITS and decrement > DBL_EPSILON * s.scales.reference and has_long_steps(s):
         return False  # A loose tolerance must not hide a parameter that is running off.

@@ -76,3 +76,11 @@ cdef void factor_selected_inverse(System* m, Py_ssize_t j, double* row) noexcept
     for r in range(m.d):
         if row[r]:
             row[r] /= sqrt(m.factors.pivot[r])
+
+
+cdef inline bint is_regular(System* m) noexcept nogil:
+    """Whether no pivot of a stored M is close to zero, whatever their signs."""
+    for r in range(m.d):
+        if m.solver.is_iterative or not fabs(m.factors.pivot[r]) > DOUBTFUL_PIVOT:
+            return False
+    return True

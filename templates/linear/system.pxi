@@ -105,7 +105,9 @@ cdef void scale_flat_parameters(System* m) noexcept nogil:
     for j in range(m.d):
         if m.scale[j] == 0:
             size, slope = fabs(m.at.coordinates[j]) or 1, fabs(m.at.g[j])
-            m.scale[j] = sqrt(max(slope * size, m.at.magnitude)) / size if slope else sqrt(fabs(m.product[j]))
+            m.scale[j] = sqrt(fabs(m.product[j]))
+            if slope * size > DBL_EPSILON * m.at.magnitude:  # On the scale of f, so that a faint slope stays so
+                m.scale[j] = sqrt(max(slope * size, m.at.magnitude)) / size
 
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:

@@ -61,13 +61,17 @@ def test_a_minimum_inside_the_domain_is_found():
         assert so.curve_fit(model, X, model(X, 0.3), [start])[0] == pytest.approx(0.3)
 
 
-def test_a_row_without_a_value_is_refused_on_every_call():
+def test_a_row_that_is_zero_over_zero_has_its_limit():
     def model(x, a, k):
         return a * np.sin(k * x) / (k * x)
 
     np.testing.assert_allclose(so.curve_fit(model, X[1:], model(X[1:], 2, 1.2))[0], [2, 1.2])
+    np.testing.assert_allclose(so.curve_fit(model, X, 2 * np.sinc(1.2 * X / np.pi))[0], [2, 1.2])
+
+
+def test_a_row_outside_the_domain_is_refused_although_the_formula_has_a_value():
     with pytest.raises(ValueError, match=r"not finite at p0.*\[0\]"):
-        so.curve_fit(model, X, 2 * np.sinc(1.2 * X / np.pi))
+        so.curve_fit(lambda x, a, c: a * np.sqrt(x - c) ** 2, X, 2 * (X - 0.01), [1, 0.01])
 
 
 def is_trusted(function):

@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from ...errors import ModelError
-from ...expressions.intermediates import as_expression
+from ...expressions.formulas import as_one_formula
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class RobustLoss:
     is_convex: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        scale = as_expression(self.scale, "The scale of a robust loss")
+        scale = as_one_formula(self.scale, "The scale of a robust loss")
         if scale.is_Matrix or scale.is_nonpositive or (scale.is_number and not scale.is_positive):
             raise ModelError(f"The scale of a robust loss must be one positive, finite value, not {scale}.")
         object.__setattr__(self, "scale", scale)
