@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..codegen import core
 from ..codegen.model import Model
 from ..methods import BY_NAME, Method, Metric, Stochastic, as_method
@@ -11,7 +13,7 @@ from ..runtime.compiled.program import Program
 from ..runtime.inputs.parameters import layout_of
 from ..runtime.inputs.validation import Inputs
 from .compilable import Compilable
-lazy from ..inference.diagnosis import explain_non_finite
+lazy from ..inference.diagnosis import explain_edge, explain_non_finite
 
 
 class LinkedProgram(Program):
@@ -32,6 +34,9 @@ class LinkedProgram(Program):
 
     def explain_non_finite(self, inputs: Inputs) -> str:
         return explain_non_finite(self.automatic(), inputs, inputs.parameters.x)
+
+    def explain_edge(self, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
+        return "" if inputs.data.is_remote else explain_edge(self.automatic(), inputs, x, blamed)
 
     def typical_plan(self) -> Plan:
         """With one entry in each table of parameters."""

@@ -15,6 +15,8 @@ from ..expressions.intermediates import parts, subexpressions
 from ..expressions.symbols import variables_in
 from ..modelling.formulation import Formulation, Term
 from ..modelling.pieces import Condition
+from ..modelling.losses.binomial import Bernoulli, Binomial
+from ..modelling.losses.categorical import Categorical
 from ..runtime.signature import (
     LARGEST,
     SIGNS,
@@ -124,6 +126,7 @@ def _term(term: Term, data: list[Any]) -> TermSignature:
         indexing=tuple(dict.fromkeys(_indexing(term.expressions, (), term.params))),
         weights=tuple(map(formula_of, row.weights)),
         robust=row.robust,
+        classifies=isinstance(getattr(term, "loss", None), Binomial | Bernoulli | Categorical),
         squares=row.squares,
     )
 

@@ -31,10 +31,31 @@ _SUBJECTS = {
     "natural": "The metric",
     "hessian": "The Hessian",
 }
+_OVERSTEPS = (1e-9, 1e-6, 1e-3)
+"""Shares of the parameters' sizes by which to cross the edge of a domain."""
 
 
 def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
     """A message that names the first row, and the subexpression, whose value or derivative is not finite."""
+    if fault := _find_fault(program, inputs, x):
+        return "{} is not finite at the start{}: {}. Check the start and the data.".format(*fault)
+    return "A derivative of the model is not finite at the start. Try another start."
+
+
+def explain_edge(program: Program, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
+    """The same for the nearest such point that these parameters reach downhill from x, if there is one."""
+    downhill = np.zeros(x.size)
+    sizes = np.maximum(abs(x), abs(x - inputs.parameters.x))
+    downhill[blamed] = -(np.sign(program.sums(inputs, x, "gradient")[1]) * np.where(sizes, sizes, 1))[blamed]
+    for share in _OVERSTEPS:
+        if not np.isfinite(program.value(inputs, beyond := x + share * downhill)):
+            if fault := _find_fault(program, inputs, beyond):
+                return f"Just beyond, {fault[0].lower()} is not finite{fault[1]}: {fault[2]}."
+    return ""
+
+
+def _find_fault(program: Program, inputs: Inputs, x: np.ndarray) -> tuple[str, str, str] | None:
+    """What is not finite, where, and why."""
     problem, data = program.problem, inputs.data
 
     def fails(name: str, rows: tuple[int, ...]) -> bool:
@@ -44,7 +65,7 @@ def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
     names = [name for name in _SUBJECTS if name in ("value", "gradient") or len(x) <= 1000]
     name = next((name for name in names if program.kernels.offers(name) and fails(name, data.rows)), None)
     if name is None:
-        return "A derivative of the model is not finite at the start. Try another start."
+        return None
 
     def first_rows(term: int, count: int) -> tuple[int, ...]:
         return (*data.rows[:term], count, *[0] * (len(data.rows) - term - 1))
@@ -60,8 +81,7 @@ def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
         for expr in (*piece.outputs, piece.value):
             with suppress(ModelError):
                 cause = cause or _Trace(expr, scope, problem.params).cause(order)
-    cause = cause or "it overflows"
-    return f"{_SUBJECTS[name]} is not finite at the start{where}: {cause}. Check the start and the data."
+    return _SUBJECTS[name], where, cause or "it overflows"
 
 
 class _Trace:

@@ -77,6 +77,8 @@ class Answer(NamedTuple):
     iterations: int
     evaluations: int
     decrement: float = math.nan
+    limit: float = math.nan
+    """What the decrement was held to."""
     marks: bytes = b""
     metric: str | None = None
     matrix: bytes | None = None
@@ -121,7 +123,8 @@ class Records(NamedTuple):
     status: Annotated[np.ndarray, PerFit("unsigned char")]
     x: Annotated[np.ndarray, PerFit("double", "parameters")]
     value: Annotated[np.ndarray, PerFit("double")]
-    decrement: Annotated[np.ndarray, PerFit("float")]
+    decrement: Annotated[np.ndarray, PerFit("double")]
+    limit: Annotated[np.ndarray, PerFit("double")]
     iterations: Annotated[np.ndarray, PerFit("int")]
     evaluations: Annotated[np.ndarray, PerFit("int")]
     flags: Annotated[np.ndarray, PerFit("unsigned char", "parameters")]

@@ -97,6 +97,7 @@ class TermSignature:
     weights: tuple[Formula, ...] = ()
     """The relative weight of each of a row's residuals, if it has any."""
     robust: bool = False
+    classifies: bool = False
     squares: bool = False
     """Whether the term is half the sum of its squared residuals."""
 

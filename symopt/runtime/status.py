@@ -2,28 +2,30 @@
 
 MESSAGES = {
     "running": "The solve has not ended.",
-    "converged": "A further step would lower f by {gain:.1e}, which is within the tolerance.",
+    "converged": "A further step would lower f by {gain:.1e}, which is within the tolerance of {limit:.1e}.",
     "max_iter": "The limit of {iterations} iterations was reached. Raise max_iter, or try a better start.",
     "max_time": "The time limit was reached after {iterations} iterations.",
     "stopped": "The callback stopped the solve after {iterations} iterations.",
     "stalled": (
-        "No step lowers f, yet this is not a stationary point. The model may have a kink, a jump or the "
-        "edge of its domain here, or be too flat. Try another start, or bounds."
+        "No step lowers f, although its slope promises a fall of {gain:.1e} and the tolerance is {limit:.1e}. "
+        "The model may have a jump here, or be too flat. Try another start, or bounds."
+    ),
+    "imprecise": (
+        "Precision ran out: rounding error hides a fall of f by {gain:.1e}, and the tolerance is {limit:.1e}. "
+        "Subtract large offsets from the data, write the model so that fewer digits cancel, or try another start."
     ),
     "diverged": (
-        "f has no minimum this way: it only approaches a limit, or falls without one, as {names} run off. "
-        "In a logistic regression, this means that the classes are separated. Try another start, bounds "
-        "or a penalty."
+        "f has no minimum this way: it only approaches a limit, or falls without one, with {names} running off "
+        "({values}). Try another start, bounds or a penalty."
     ),
     "no_effect": (
-        "f does not respond to {names} here, so they were not fitted. Start where they have an effect, "
-        "or fix them."
+        "f does not respond to {names} here, so there is nothing to fit. Start where the model responds, or give "
+        "bounds that keep it there."
     ),
     "edge": (
-        "f is still falling at the edge of the model's domain, such as a mean of zero, which {names} "
-        "reached. Give bounds there, or a model that cannot leave the domain."
+        "f is still falling where the model's domain ends, which {names} reached ({values}). Give bounds there, "
+        "or write the model so that it cannot leave its domain."
     ),
-    "imprecise": "Precision ran out.",
     "too_small": "Residuals or derivatives are too small to square in double precision. Use other units.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",
     "not_finite": "f or its derivatives are not finite at the start.",
@@ -33,6 +35,9 @@ MESSAGES = {
     "interrupted": "The solve was interrupted.",
     "out_of_memory": "The solve ran out of memory.",
 }
+
+SEPARATED = " With classes to predict, this usually means that the predictors separate them perfectly."
+TIME_ALLOWED = "The time limit of {seconds:g} s was reached after {iterations} iterations."
 
 STATUSES = tuple(MESSAGES)
 """Compiled code knows each by its place here."""

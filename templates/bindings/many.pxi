@@ -111,7 +111,7 @@ cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* re
             for j in range(chunk.columns):
                 e.term[t].column[j] = chunk.column[(i * e.terms + t) * chunk.columns + j]
         records.status[i] = run_solve(s)
-        records.value[i], records.decrement[i] = s.here.f, s.newton.decrement
+        records.value[i], records.decrement[i], records.limit[i] = s.here.f, s.newton.decrement, s.newton.limit
         records.iterations[i], records.evaluations[i] = s.iterations, e.evaluations
         for j in range(size):
             records.x[i * size + j] = s.here.x[j]

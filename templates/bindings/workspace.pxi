@@ -57,6 +57,7 @@ cdef class Workspace(Passes):
             status = run_solve(s)
         self.raise_errors()
         value, decrement, iterations, evaluations = s.here.f, s.newton.decrement, s.iterations, s.evaluator.evaluations
+        limit = s.newton.limit
         x, marks = packed(s.here.x, 8 * s.space.size), packed(s.certificate.marks, s.d)
         metric = matrix = qr = None
         if s.problem.keeps_metric and (s.here.name == NATURAL or s.here.name == HESSIAN):

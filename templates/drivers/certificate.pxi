@@ -51,6 +51,16 @@ cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
     return effect(s, j) <= faint(s) and not (s.certificate.state[j] or s.certificate.is_sound[j])
 
 
+cdef inline bint was_determined(Solve* s) noexcept nogil:
+    """A Hessian is regular off the floor of any curved valley, so only the natural metric can tell."""
+    return s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s)
+
+
+cdef inline bint has_symmetry(Solve* s, System* m) noexcept nogil:
+    """Whether a metric of many parameters has been singular all along. To follow that would show nothing."""
+    return s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff
+
+
 cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
     cdef double least = TAKES_PART * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
@@ -64,8 +74,8 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
     cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR
-    cdef double extent = max(size, natural_length(s, j)), smallest = fabs(x) / clip(reach, 10, FAR)
-    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, min(smallest, start) if has_grown else smallest)
+    cdef double extent = max(size, natural_length(s, j)), smallest = (start if has_grown else fabs(x)) / clip(reach, 10, FAR)
+    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
     cdef Walk outward = inward
     if inward.end != LOWER:
@@ -79,7 +89,11 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
         return cross_infinity(s, j, &c.last) or DIVERGED
     reach, c.state[j] = max(inward.reach, outward.reach), SETTLED
     if not weak and reach > PLATEAU * extent:
+        # Redundancy has no end and was always there. A peak that has shrunk onto one row is something else.
         c.state[j] = REDUNDANT
+        if (inward.is_shrinking or outward.end == ABRUPT_RISE) and (has_grown or was_determined(s)):
+            mark_along(s, c.direction, WITHOUT_EFFECT)
+            return NO_EFFECT
         mark_along(s, c.direction, UNDETERMINED)
     elif weak and LEVEL in (inward.end, outward.end):
         c.marks[j] = WITHOUT_EFFECT
@@ -197,7 +211,7 @@ cdef int check_step(Solve* s) noexcept nogil:
         if s.step.clipped and s.trial.f < s.here.f:  # The edge is a bound.
             return jump(s, &s.trial)
         is_doubted |= not (s.step.clipped or s.trial.f - s.here.f > DYING * rise)
-    if not is_doubted or s.problem.linear:
+    if not is_doubted or s.problem.linear or (s.here.name == HESSIAN and has_symmetry(s, &s.system)):
         return 0
     copy(s.certificate.direction, s.step.direction, s.d)
     return follow_direction(s)
@@ -227,8 +241,7 @@ cdef int check_curvature(Solve* s, int metric) noexcept nogil:
             m = factor_aside(s, metric, s.certificate.state)
         if m == NULL or not find_flat_direction(s, m):
             break
-        # A quadratic's valleys are straight. A metric that has been singular all along has a symmetry.
-        if s.problem.linear or (s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff):
+        if s.problem.linear or has_symmetry(s, m):
             mark_along(s, s.certificate.direction, UNDETERMINED)
         elif verdict := follow_direction(s):
             return verdict

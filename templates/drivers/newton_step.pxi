@@ -99,7 +99,7 @@ cdef void assess_point(Solve* s) noexcept nogil:
             if may_move(m, j) and leaves_bounds(&s.bounds, s.here.coordinates, j, s.step.direction[j]):
                 s.bounds.held[j] = again = True
                 leave_out(m, j)
-    s.newton.was_regular = s.newton.was_regular or is_regular(m)
+    s.newton.was_regular = s.newton.was_regular or (s.metric == s.problem.first_metric and is_regular(m))
 
 
 cdef void take_last_step(Solve* s) noexcept nogil:
@@ -119,4 +119,7 @@ cdef void take_last_step(Solve* s) noexcept nogil:
 
 cdef inline bint is_short(Solve* s) noexcept nogil:
     """Whether the step is too short for the metric to change along it, or for f to leave its domain."""
+    for j in range(s.d):
+        if fabs(s.step.taken[j]) > NUDGE * fabs(s.here.coordinates[j]) and not s.problem.amplitude[j]:
+            return False
     return weighted_norm(s.system.scale, s.step.taken, s.d) ** 2 <= HALF_THE_DIGITS * s.scales.reference

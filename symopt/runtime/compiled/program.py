@@ -65,6 +65,10 @@ class Program(Origin):
     def explain_non_finite(self, inputs: Inputs) -> str:
         return MESSAGES["not_finite"]
 
+    def explain_edge(self, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
+        """What fails just beyond x, as these parameters go downhill."""
+        return ""
+
     def plan(self, layout: Layout) -> Plan:
         """How parameters of this layout are solved for."""
         return self._planned(layout)[0]

@@ -14,7 +14,7 @@ from ..compiled.time_limit import WHILE_COMPILING, OutOfTime
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
-from ..status import STATUSES
+from ..status import STATUSES, TIME_ALLOWED
 from .observer import Observer
 from .progress import Progress
 
@@ -31,15 +31,18 @@ def solve_one(
 ) -> Outcome:
     plan = program.plan(inputs.parameters.layout)
     try:
-        limits = program.build(() if inputs.data.is_remote else plan.passes, limits or Limits())
+        left = program.build(() if inputs.data.is_remote else plan.passes, limits or Limits())
     except OutOfTime:
         return unstarted(program, plan.recipe.name, inputs)
     with program.workspace(plan.layout) as workspace, Progress(bool(progress), desc=plan.recipe.name) as bar:
         observer = Observer(plan.layout, callback, trace, bar) if callback or trace or progress else None
-        answer = workspace.solve(inputs, limits, observer)
+        answer = workspace.solve(inputs, left, observer)
     if answer.status == MAX_TIME and answer.value == math.inf:  # The first pass was cut short.
         answer = answer._replace(value=math.nan, metric=None, matrix=None)
-    outcome = Outcome(program, plan.recipe.name, answer, inputs)
+    why = ""
+    if limits and answer.status == MAX_TIME:
+        why = TIME_ALLOWED.format(seconds=limits.max_time, iterations=answer.iterations)
+    outcome = Outcome(program, plan.recipe.name, answer, inputs, why)
     outcome.trace = observer.trace() if observer else None
     if not program.stochastic:
         program.open_shortcut(plan)

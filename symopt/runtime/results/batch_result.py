@@ -59,14 +59,11 @@ class BatchResult[R: BaseResult]:
 
     @cached_property
     def message(self) -> np.ndarray:
-        records, known = self._records, {}
-        messages = np.empty(len(records.status), object)
+        status, origin = self._records.status, self._origin.detached()
+        messages = np.empty(len(status), object)
         messages.fill("A further step would lower f by less than the tolerance.")
-        for i in np.flatnonzero(records.status != CONVERGED).tolist():
-            key = records.status[i], records.iterations[i], records.flags[i].tobytes()
-            if key not in known:
-                known[key] = Outcome(self._origin, self.method, self._answer(i), self._bare_inputs(i)).message
-            messages[i] = known[key]
+        for i in np.flatnonzero(status != CONVERGED).tolist():
+            messages[i] = Outcome(origin, self.method, self._answer(i), self._bare_inputs(i)).message
         return self._shaped(messages)
 
     @property
@@ -252,7 +249,7 @@ class BatchResult[R: BaseResult]:
     def _answer(self, i: int) -> Answer:
         fit = self._records.select(i)
         numbers = {
-            name: getattr(fit, name).item() for name in ("value", "decrement", "iterations", "evaluations")
+            name: getattr(fit, name).item() for name in ("value", "decrement", "limit", "iterations", "evaluations")
         }
         answer = Answer(int(fit.status), fit.x.tobytes(), marks=(fit.flags & MARKS).tobytes(), **numbers)
         if not (fit.information.size and fit.status == CONVERGED) or np.isnan(fit.information[0]):

@@ -1,13 +1,14 @@
 """The end of a solve, whichever engine ran it, unpacked only as far as it is read."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...errors import DataError
-from ..abi import LARGEST_COPIED, RUNS_OFF, WITHOUT_EFFECT, Answer, Request
+from ...errors import DataError, SymoptError
+from ..abi import AT_EDGE, LARGEST_COPIED, RUNS_OFF, WITHOUT_EFFECT, Answer, Request
 from ..compiled.program import Origin, Program
 from ..inputs.columns import Data, data_of, packed
 from ..inputs.containers import listed
@@ -17,9 +18,11 @@ from ..inputs.requirements import check_values
 from ..inputs.validation import Inputs
 from ..linear.blocks import symmetric
 from ..linear.inverse import ILL_CONDITIONED, inverter
-from ..status import CONVERGED, MESSAGES, STATUSES
+from ..status import CONVERGED, MESSAGES, SEPARATED, STATUSES
 from .state import Trace
 
+_BLAMED = {"no_effect": WITHOUT_EFFECT, "edge": AT_EDGE}
+_MOST_NAMED = 8
 _ROUNDING = 64 * np.finfo(float).eps
 _LARGEST_DRIFT = 1e-10
 _CHANGED = (
@@ -47,11 +50,24 @@ class Outcome:
 
     @cached_property
     def message(self) -> str:
-        blamed = np.flatnonzero(self._marks == (WITHOUT_EFFECT if self.status == "no_effect" else RUNS_OFF))
-        names = listed(map(self.layout.label, blamed[:8]), 8, blamed.size)
-        return self._why or MESSAGES[self.status].format(
-            names=names or "the parameters", iterations=self.answer.iterations, gain=self.answer.decrement / 2
+        if self._why:
+            return self._why
+        answer, status, label = self.answer, self.status, self.layout.label
+        blamed = np.flatnonzero(self._marks == _BLAMED.get(status, RUNS_OFF))
+        message = MESSAGES[status].format(
+            names=listed(map(label, blamed[:_MOST_NAMED]), _MOST_NAMED, blamed.size) or "the parameters",
+            values=", ".join(f"{label(j)} = {self.x[j]:.6g}" for j in blamed[:_MOST_NAMED]) or f"f = {answer.value:g}",
+            iterations=answer.iterations,
+            gain=answer.decrement / 2,
+            limit=answer.limit / 2,
         )
+        if status == "diverged" and any(term.classifies for term in self.origin.signature.terms):
+            return message + SEPARATED
+        if status == "edge":
+            with suppress(SymoptError):  # The data may be gone.
+                program, inputs = self.reread()
+                return f"{message} {program.explain_edge(inputs, self.x, blamed)}".rstrip()
+        return message
 
     @cached_property
     def inputs(self) -> Inputs:
