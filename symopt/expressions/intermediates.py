@@ -8,6 +8,7 @@ from typing import Any
 import sympy as sp
 
 from ..errors import ModelError
+from ..runtime.inputs.units import refuse_units
 from .sharing import DEEPEST, name_parts, operands, post_order, with_operands
 
 _ANCHOR_SPACING = 16
@@ -71,6 +72,8 @@ def as_expression(value: Any, what: str) -> sp.Expr:
     """Convert a number to SymPy and refuse anything that is not an expression, strings above all."""
     if isinstance(value, str):
         raise ModelError(f"{what} is the string {value!r}. Strings are never parsed: write it in SymPy.")
+    if not isinstance(value, sp.Basic):
+        refuse_units(value, what)
     try:
         expr = sp.sympify(value, strict=True)
     except sp.SympifyError:

@@ -78,7 +78,7 @@ class Answer(NamedTuple):
     evaluations: int
     decrement: float = math.nan
     limit: float = math.nan
-    """What the decrement was held to."""
+    """What the decrement was held to; or the seconds allowed, if those ran out."""
     marks: bytes = b""
     metric: str | None = None
     matrix: bytes | None = None

@@ -4,7 +4,7 @@ MESSAGES = {
     "running": "The solve has not ended.",
     "converged": "A further step would lower f by {gain:.1e}, which is within the tolerance of {limit:.1e}.",
     "max_iter": "The limit of {iterations} iterations was reached. Raise max_iter, or try a better start.",
-    "max_time": "The time limit was reached after {iterations} iterations.",
+    "max_time": "The time limit of {seconds:g} s was reached after {iterations} iterations.",
     "stopped": "The callback stopped the solve after {iterations} iterations.",
     "stalled": (
         "No step lowers f, although its slope promises a fall of {gain:.1e} and the tolerance is {limit:.1e}. "
@@ -37,10 +37,9 @@ MESSAGES = {
 }
 
 SEPARATED = " With classes to predict, this usually means that the predictors separate them perfectly."
-TIME_ALLOWED = "The time limit of {seconds:g} s was reached after {iterations} iterations."
 
 STATUSES = tuple(MESSAGES)
 """Compiled code knows each by its place here."""
 
-CONVERGED, NOT_FINITE = map(STATUSES.index, ("converged", "not_finite"))
+CONVERGED, MAX_TIME, NOT_FINITE = map(STATUSES.index, ("converged", "max_time", "not_finite"))
 INVALID_START, INVALID_DATA = map(STATUSES.index, ("invalid_start", "invalid_data"))

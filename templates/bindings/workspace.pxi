@@ -16,7 +16,7 @@ cdef class Workspace(Passes):
     cdef readonly object plan
     cdef object observer, answer_type
     cdef Py_ssize_t default_max_iter
-    cdef double default_tol
+    cdef double default_tol, seconds
 
     def __init__(self, host, plan):
         Passes.__init__(self, host, plan.layout, plan.blocks)
@@ -38,7 +38,8 @@ cdef class Workspace(Passes):
             s.tol = s.tol if limits.tol is None else limits.tol
             s.max_iter = s.max_iter if limits.max_iter is None else limits.max_iter
             self.evaluator.threads = limits.threads
-        self.start_clock(INFINITY if limits is None else limits.max_time)
+        self.seconds = INFINITY if limits is None else limits.max_time
+        self.start_clock(self.seconds)
         return 0
 
     def solve(self, inputs, limits, observer):
@@ -57,7 +58,7 @@ cdef class Workspace(Passes):
             status = run_solve(s)
         self.raise_errors()
         value, decrement, iterations, evaluations = s.here.f, s.newton.decrement, s.iterations, s.evaluator.evaluations
-        limit = s.newton.limit
+        limit = self.seconds if status == MAX_TIME else s.newton.limit
         x, marks = packed(s.here.x, 8 * s.space.size), packed(s.certificate.marks, s.d)
         metric = matrix = qr = None
         if s.problem.keeps_metric and (s.here.name == NATURAL or s.here.name == HESSIAN):

@@ -230,7 +230,8 @@ cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     m.solver.least_direction(m, v)
     for j in range(s.d):
         longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
-    return not s.problem.linear and (least < faint(s) * longest**2 or (m.metric == HESSIAN and least < HESSIAN_BLUR))
+    blur = HESSIAN_BLUR if m.metric == HESSIAN else 0 if m.solver.uses_qr else SUM_ROUNDING * weighted_norm(m.scale, v, s.d) ** 2
+    return not s.problem.linear and least < max(faint(s) * longest**2, blur)
 
 
 cdef int check_curvature(Solve* s, int metric) noexcept nogil:
@@ -279,6 +280,9 @@ cdef int certify(Solve* s, int status) noexcept nogil:
                 and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
         ):
             return TOO_SMALL
+    if s.newton.has_stalled or s.iterations > LONG_SOLVE:
+        if rounding_of_f(s, &s.here) > max(ABRUPT * s.scales.noise, negligible(s)):
+            return IMPRECISE
     if has_faded(s) and not s.problem.squares:  # What is left of f may be the cancellation of larger terms.
         s.scales.noise += DBL_EPSILON * weighted_norm(m.scale, s.here.coordinates, s.d) ** 2
     return status if s.bundle.is_vertex else (

@@ -55,6 +55,19 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
         s.newton.decrement = solve_directly(m, s.step.direction)
 
 
+cdef bint shake(Solve* s, const Point* point, int name) noexcept nogil:
+    """Run a pass at `spare`, which differs from the point only in its last digits."""
+    for j in range(s.d):
+        s.newton.work[j] = SHAKE * pseudorandom(j) * point.coordinates[j]
+    plus(s.space, &s.spare, point, 1, s.newton.work, &s.bounds)
+    return evaluate_point(s.evaluator, name, &s.spare)
+
+
+cdef double rounding_of_f(Solve* s, const Point* point) noexcept nogil:
+    """As found by shaking, since a formula may cancel digits unseen."""
+    return fabs(s.spare.f - point.f) if shake(s, point, point.name) else 0
+
+
 cdef void hold_noise(Solve* s, double extent) noexcept nogil:
     """A derivative that is only rounding error changes altogether when x does in its last digits."""
     cdef double root = sqrt(2 * s.here.magnitude) + HALF_THE_DIGITS * extent
@@ -66,10 +79,7 @@ cdef void hold_noise(Solve* s, double extent) noexcept nogil:
         is_doubted |= is_noise[j]
     if not is_doubted:
         return
-    for j in range(s.d):
-        s.newton.work[j] = SHAKE * pseudorandom(j) * s.here.coordinates[j]
-    plus(s.space, &s.spare, &s.here, 1, s.newton.work, &s.bounds)
-    is_doubted = evaluate_point(s.evaluator, s.metric, &s.spare)
+    is_doubted = shake(s, &s.here, s.metric)
     for j in range(s.d):
         change = fabs(diagonal_entry(m, &s.spare, j) - diagonal_entry(m, &s.here, j))
         is_noise[j] &= is_doubted and change + ((s.spare.g[j] - s.here.g[j]) / root) ** 2 > SHAKEN * m.scale[j] ** 2

@@ -18,7 +18,7 @@ cdef struct Walk:
     bint is_shrinking   # Whether it ended on the way to zero, before the parameter was as small as at the start
 
 
-cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target) noexcept nogil:
+cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target, double nudge) noexcept nogil:
     """The least rise of f with parameter j there, or 0 if that cannot be told from none."""
     c, x, step = s.certificate, s.certificate.last.coordinates, s.newton.work
     cdef double share = (target - x[j]) / c.leg[j], power = log(target / x[j]) / log1p(-c.leg[j] / x[j])
@@ -27,19 +27,21 @@ cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target) noe
         for i in range(s.d):
             curved = x[i] * expm1(power * log1p(-c.leg[i] / x[i])) if guess == 1 else NAN
             step[i] = 0 if guess == 2 else curved if isfinite(curved) else share * c.leg[i]
-            step[i] += NUDGE * pseudorandom(i) * min(natural_length(s, i), fabs(x[i]))  # Off any saddle
+            step[i] += nudge * pseudorandom(i) * min(natural_length(s, i), fabs(x[i]))
             second.bounds.fixed[i] = s.bounds.fixed[i] or c.state[i] == REDUNDANT or i == j
             step[i] = target - x[j] if i == j else 0 if second.bounds.fixed[i] else step[i]
         plus(s.space, &second.trial, &c.last, 1, step, &s.bounds)
         if evaluate_point(s.evaluator, s.here.name, &second.trial) and second.trial.f < second.here.f:
             second.here, second.trial = second.trial, second.here
-        if second.here.f <= s.here.f + resolution(s) + NUDGE * s.scales.reference:
+        if second.here.f <= s.here.f + resolution(s) + nudge * s.scales.reference:
             break
     if second.here.f == INFINITY:
         return INFINITY
     descend_from_here(second, s.metric, s.scales.first_value)
     rise, blur = second.here.f - s.here.f, max(resolution(s), NOISE_MARGIN * second.scales.noise)
-    return rise if rise < -blur or rise > blur + second.newton.decrement else 0
+    if rise < -blur:
+        return rise if rise < -NOISE_MARGIN * rounding_of_f(s, &second.here) else 0
+    return rise if rise > blur + second.newton.decrement else 0
 
 
 cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smallest) noexcept nogil:
@@ -58,7 +60,9 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
         ahead = gone * stride if found.is_shrinking or lowest else min(gone * stride, farthest / unit)
         target = x / (1 + ahead) if found.is_shrinking else x + sign * unit * ahead
         target = clip(target, s.bounds.low[j], s.bounds.high[j])
-        rise = profile_at(s, second, j, target)
+        rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
+        if rise > gentle:
+            rise = profile_at(s, second, j, target, 0)
         if s.clock.stop or (lowest and not rise < lowest):
             break
         if rise > gentle and found.reach and stride > SHORTEST_STRIDE:

@@ -144,7 +144,8 @@ class StochasticRun:
                 "The answer has not been shown to be a minimum."
             )
         else:
-            message = MESSAGES[status].format(iterations=epochs).replace("iterations", "epochs")
+            message = MESSAGES[status].replace("} iterations", "} epochs")
+            message = message.format(iterations=epochs, seconds=self._limits.max_time)
         evaluations = self._training.batches.evaluations
         answer = Answer(STATUSES.index(status), x.tobytes(), value, epochs, evaluations)
         return Outcome(self._program, self._recipe.name, answer, inputs, message)

@@ -1,5 +1,6 @@
 """`solve_many`, from the user's inputs to the result."""
 
+import math
 import os
 import warnings
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..inputs.libraries import is_dask
 from ..inputs.parameters import Parameters
 from ..results.base_result import BaseResult
 from ..results.batch_result import BatchResult
-from ..status import CONVERGED, INVALID_DATA, INVALID_START
+from ..status import CONVERGED, INVALID_DATA, INVALID_START, MAX_TIME
 from .progress import Progress
 from .threads import solve_batch
 lazy from .cluster.fits import solve_blocks
@@ -34,6 +35,8 @@ def solve_many[R: BaseResult](
     solve = solve_blocks if any(is_dask(stack.array) for stack in batch.stacks()) else solve_batch
     with Progress(progress, total=batch.size, unit="fit", unit_scale=True) as bar:
         records = solve(program, batch, limits, bar.add)
+    if limits.max_time < math.inf:
+        records.limit[records.status == MAX_TIME] = limits.max_time
     result = BatchResult(program, result_type, batch, records, plan.recipe.name)
     if strict and (failed := records.status != CONVERGED).any():
         records.x[failed] = records.value[failed] = np.nan

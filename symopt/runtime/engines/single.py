@@ -14,11 +14,9 @@ from ..compiled.time_limit import WHILE_COMPILING, OutOfTime
 from ..inputs.validation import Inputs
 from ..results.outcome import Outcome
 from ..results.state import State
-from ..status import STATUSES, TIME_ALLOWED
+from ..status import MAX_TIME
 from .observer import Observer
 from .progress import Progress
-
-MAX_TIME = STATUSES.index("max_time")
 
 
 def solve_one(
@@ -39,10 +37,9 @@ def solve_one(
         answer = workspace.solve(inputs, left, observer)
     if answer.status == MAX_TIME and answer.value == math.inf:  # The first pass was cut short.
         answer = answer._replace(value=math.nan, metric=None, matrix=None)
-    why = ""
     if limits and answer.status == MAX_TIME:
-        why = TIME_ALLOWED.format(seconds=limits.max_time, iterations=answer.iterations)
-    outcome = Outcome(program, plan.recipe.name, answer, inputs, why)
+        answer = answer._replace(limit=limits.max_time)
+    outcome = Outcome(program, plan.recipe.name, answer, inputs)
     outcome.trace = observer.trace() if observer else None
     if not program.stochastic:
         program.open_shortcut(plan)

@@ -58,6 +58,7 @@ class Outcome:
             names=listed(map(label, blamed[:_MOST_NAMED]), _MOST_NAMED, blamed.size) or "the parameters",
             values=", ".join(f"{label(j)} = {self.x[j]:.6g}" for j in blamed[:_MOST_NAMED]) or f"f = {answer.value:g}",
             iterations=answer.iterations,
+            seconds=answer.limit,
             gain=answer.decrement / 2,
             limit=answer.limit / 2,
         )
