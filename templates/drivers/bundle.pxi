@@ -96,8 +96,8 @@ cdef bint start_bundle(Solve* s) noexcept nogil:
         load_system(m, &s.here, s.metric, s.bounds.held)
     for j in range(d):
         weight[j] = sqrt(STIFFNESS * max(fabs(s.here.g[j]) * span_of(s, j), s.here.magnitude)) / span_of(s, j)
-        m.scale[j] = max(m.scale[j], weight[j]) if m.metric == HESSIAN or m.scale[j] == 0 else m.scale[j]
-        weight[j] *= m.scale[j] == weight[j] or m.metric == HESSIAN
+        weight[j] *= m.metric == HESSIAN or m.scale[j] < NUDGE * weight[j]
+        m.scale[j] = max(m.scale[j], weight[j])
     leave_out_held(m)
     factor_definite(m, weight)
     b.count = 0
@@ -115,7 +115,8 @@ cdef Py_ssize_t count_free(Solve* s) noexcept nogil:
 
 cdef bint slide(Solve* s) noexcept nogil:
     """From a kink between `here` and `trial`. True if it ends where zero is a subgradient."""
-    cdef double rate = 1, first = s.here.f, error, slope, gain, last_gain = INFINITY, most = negligible(s)
+    cdef double rate = 1, first = s.here.f, error, slope, gain, last_gain = INFINITY
+    cdef double finest = RESOLUTION * s.here.magnitude, most = max(negligible(s), finest)  # Cuts rest on f itself.
     cdef Py_ssize_t i, null_steps = 0, d = s.d
     b = s.bundle
     if not start_bundle(s):
@@ -130,11 +131,11 @@ cdef bint slide(Solve* s) noexcept nogil:
             error += cut_at(s, i).share * error_of(cut_at(s, i), d)
         slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
         gain = rate * slope + error
-        limit = min(DYING * resolution(s) * null_steps, most)  # Steps that f cannot judge are not tried for long.
+        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # Steps that f cannot judge are not tried for long.
         if slope + error <= limit:
             if b.count == 1:  # It has left the kinks.
                 break
-            if first - s.here.f > unit_of_f(s) and start_bundle(s):  # The metric is out of date.
+            if first - s.here.f > s.here.magnitude / s.problem.pieces and start_bundle(s):  # The metric is out of date.
                 first, rate, last_gain = s.here.f, 1, INFINITY
                 continue
             s.newton.decrement, s.newton.limit, b.is_vertex = slope + error, limit, b.count > count_free(s)

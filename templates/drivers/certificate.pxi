@@ -68,6 +68,12 @@ cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
             s.certificate.marks[j] = mark
 
 
+cdef bint rises_at(Solve* s, double length) noexcept nogil:
+    """Along the direction in doubt, with nothing adapting."""
+    place_trial(s, length, s.certificate.direction)
+    return not evaluate_trial(s) or s.trial.f > s.here.f + resolution(s)
+
+
 cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     """Judge the direction in doubt by f on both sides, as parameter j moves and the rest adapt."""
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
@@ -78,6 +84,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
     cdef Walk outward = inward
+    cdef bint has_ends
     if inward.end != LOWER:
         outward = walk(s, j, copysign(1, x), max(sqrt(FAR) * size * has_limit, reach * extent), 0)
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
@@ -95,10 +102,11 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
             mark_along(s, c.direction, WITHOUT_EFFECT)
             return NO_EFFECT
         mark_along(s, c.direction, UNDETERMINED)
-    elif weak and LEVEL in (inward.end, outward.end):
-        c.marks[j] = WITHOUT_EFFECT
-    elif weak and reach > PLATEAU * size and (reach * s.system.scale[j]) ** 2 <= resolution(s) / ABRUPT:
-        c.marks[j] = WITHOUT_EFFECT if 2 * reach > size and RISE in (inward.end, outward.end) else UNDETERMINED
+    elif weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
+        has_ends = inward.end == outward.end == ABRUPT_RISE
+        set_zero(c.direction, s.d)
+        c.direction[j] = 0.5 * size
+        c.marks[j] = UNDETERMINED if has_ends or (rises_at(s, 1) and rises_at(s, -1)) else WITHOUT_EFFECT
     return 0
 
 
@@ -166,6 +174,18 @@ cdef Py_ssize_t find_weakest(Solve* s) noexcept nogil:
     return weakest
 
 
+cdef bint have_run_off(Solve* s) noexcept nogil:
+    """Whether f rises the way that the weak came, and is level beyond. In a walk, others may take over."""
+    v, marks = s.certificate.direction, s.certificate.marks
+    for j in range(s.d):
+        v[j] = travel(s, j) if effect(s, j) <= faint(s) else 0
+    if rises_at(s, 1) or not rises_at(s, DYING - 1):
+        return False
+    for j in range(s.d):
+        marks[j] = RUNS_OFF if v[j] else marks[j]
+    return True
+
+
 cdef int check_weak(Solve* s) noexcept nogil:
     """Follow the parameters that f hardly depends on."""
     cdef Py_ssize_t j, followed = 0
@@ -180,6 +200,8 @@ cdef int check_weak(Solve* s) noexcept nogil:
     while (j := find_weakest(s)) >= 0 and (followed < MOST_WEAK or not (is_dead or s.system.scale[j])):
         if verdict := follow(s, j, True) or s.clock.stop:
             return verdict
+        if marks[j] == WITHOUT_EFFECT and not is_dead and have_run_off(s):
+            return DIVERGED
         followed, is_dead = followed + 1, is_dead or marks[j] == WITHOUT_EFFECT
     for j in range(s.d if is_dead else 0):
         if marks[j] == WITHOUT_EFFECT or is_weak(s, j):
@@ -201,9 +223,7 @@ cdef inline bint may_be_inflated(Solve* s) noexcept nogil:
 cdef int check_step(Solve* s) noexcept nogil:
     """The steps to a regular minimum die away, Newton's very fast, and f rises beyond it as the metric says."""
     cdef double decrement = s.newton.decrement, rise = max(NUDGE**2 * unit_of_f(s), ABRUPT * s.scales.noise)
-    cdef bint is_doubted = has_long_steps(s) or (
-        s.here.name == HESSIAN and decrement > DYING**2 * s.newton.last_decrement > s.scales.floor
-    )
+    cdef bint is_doubted = has_long_steps(s) or (s.here.name == HESSIAN and s.newton.is_slow)
     if (s.newton.has_stalled or may_be_inflated(s)) and place_trial(s, sqrt(2 * rise / decrement), s.step.direction):
         if not evaluate_trial(s):
             mark_along(s, s.step.direction, AT_EDGE)

@@ -15,12 +15,12 @@ cdef double slope_at(Solve* s, double length) noexcept nogil:
 
 cdef bint find_kink(Solve* s, double within) noexcept nogil:
     """Where the slope along the step jumps upward, just ahead. Go to its lower side; `trial` is the other."""
-    cdef double near = 0, far = min(within, 1)
+    cdef double near = 0, far = within
     cdef double before = dot(s.here.g, s.step.direction, s.d)
     after = slope_at(s, far)
-    jump, first = after - before, far
+    jump = after - before
     while jump > -DYING * before and after - before > JUMP_SHARE * jump:  # A smooth change shrinks with the interval.
-        if (far - near) * fabs(before) <= DYING * s.scales.noise and far - near < first * JUMP_SHARE**2:
+        if (far - near) * fabs(before) <= DYING * s.scales.noise and far - near < within * JUMP_SHARE**2:
             place_trial(s, near, s.step.direction)
             s.trial, s.spare = s.spare, s.trial
             if not (evaluate_point(s.evaluator, s.here.name, &s.spare) and isfinite(slope_at(s, far))):
@@ -69,14 +69,16 @@ cdef bint pin_at_walls(Solve* s) noexcept nogil:
 
 cdef int unblock(Solve* s, double released) noexcept nogil:
     """Gives CONVERGED at a minimum on kinks, and otherwise MOVED. `released` is f when pins were last let go."""
-    cdef double close = HALF_THE_DIGITS * sqrt(s.here.magnitude)
-    cdef double crawled = 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d)
-    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d)
+    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d), most = 1
+    for j in range(s.d):  # What lies further off is no kink, however faint the derivatives are.
+        most = min(most, DYING * span_of(s, j) / fabs(s.step.direction[j]))
+    cdef double close = min(HALF_THE_DIGITS * sqrt(s.here.magnitude) / length, most)
+    cdef double crawled = min(close + 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d) / length, most)
     if s.d > MOST_UNBLOCKED or s.system.solver.is_iterative:
         return MOVED
-    if not isfinite(slope_at(s, min((close + crawled) / length, 1))) and pin_at_walls(s):
+    if not isfinite(slope_at(s, crawled)) and pin_at_walls(s):
         reset_region(s)
-    elif find_kink(s, close / length) or (crawled > close and find_kink(s, crawled / length)):
+    elif find_kink(s, close) or (crawled > 2 * close and find_kink(s, crawled)):
         if s.here.f < released - resolution(s) and pin_at_kink(s):
             reset_region(s)
         elif slide(s):

@@ -14,6 +14,7 @@ cdef struct Newton:
     double* last_step
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
+    bint is_slow            # Whether the last whole steps that rounding left alone converged only linearly
     bint was_regular        # Whether the metric was clearly not singular at any point so far
     bint has_stalled        # Whether the steps ended because no remedy led lower
     char* is_noise          # Whether each parameter is held because its derivative is only rounding error
@@ -109,6 +110,8 @@ cdef void assess_point(Solve* s) noexcept nogil:
             if may_move(m, j) and leaves_bounds(&s.bounds, s.here.coordinates, j, s.step.direction[j]):
                 s.bounds.held[j] = again = True
                 leave_out(m, j)
+    if s.newton.last_decrement > ABRUPT * s.scales.floor:
+        s.newton.is_slow = s.newton.decrement > DYING**2 * s.newton.last_decrement
     s.newton.was_regular = s.newton.was_regular or (s.metric == s.problem.first_metric and is_regular(m))
 
 

@@ -41,7 +41,7 @@ cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target, dou
     rise, blur = second.here.f - s.here.f, max(resolution(s), NOISE_MARGIN * second.scales.noise)
     if rise < -blur:
         return rise if rise < -NOISE_MARGIN * rounding_of_f(s, &second.here) else 0
-    return rise if rise > blur + second.newton.decrement else 0
+    return rise if rise > blur + (0 if second.system.guessed else second.newton.decrement) else 0
 
 
 cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smallest) noexcept nogil:

@@ -8,6 +8,7 @@ cdef enum:
     OPENING_STEPS = 10      # For each parameter: together they cost about as much as a few of Newton's.
 
 cdef double BEYOND_REASON = 1e30  # Growth that no change of units accounts for
+cdef double NEAR_OVERFLOW = 1e100  # Beyond it, squares overflow or vanish, so that no certificate holds.
 
 
 cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
@@ -37,12 +38,12 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
 
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
-    """A solve that failed once parameters had grown beyond all reason has diverged."""
+    """A solve that ended once parameters had grown beyond all reason has diverged."""
     cdef bint marked = False
-    if status in (CONVERGED, UNSTABLE) or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
+    if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if fabs(s.here.coordinates[j]) > BEYOND_REASON * (fabs(s.start.coordinates[j]) or 1):
+        if fabs(s.here.coordinates[j]) > (NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON) * (fabs(s.start.coordinates[j]) or 1):
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
@@ -54,7 +55,7 @@ cdef void forget(Solve* s, double first_value) noexcept nogil:
     s.scales.first_value, s.scales.first_extent = first_value, -1
     s.newton.decrement = s.newton.limit = NAN
     s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = 0, False, False
-    s.newton.was_regular = False
+    s.newton.was_regular = s.newton.is_slow = False
     reset_bounds(&s.bounds, s.d)
     for j in range(s.d):
         s.newton.last_step[j] = s.region.weight[j] = s.certificate.marks[j] = 0

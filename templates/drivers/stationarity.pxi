@@ -9,16 +9,17 @@ cdef double MANY_PIECES = 1e4       # With so many, a pass is worth saving whate
 
 
 cdef double negligible(Solve* s) noexcept nogil:
-    """The most that rounding may excuse: far less than a standard error or, in a perfect fit, than the model.
+    """The most that rounding may excuse: far less than a standard error.
 
-    The model's size is the lesser of two measures, since a start may be far off and a parameter may fly off.
+    A perfect fit has none. There it is the last digits of the model, as measured by the start, or else by the
+    lesser of the fall and the answer: a start may be far off, and a parameter may fly off.
     """
     cdef double start = min(weighted_norm(s.system.scale, s.start.coordinates, s.d), s.scales.first_extent)
-    if has_own_unit(s):
+    if s.problem.likelihood:
         return NEGLIGIBLE
     s.system.solver.multiply(&s.system, s.here.coordinates, s.newton.work)
-    size = min(fall_so_far(s), fabs(dot(s.newton.work, s.here.coordinates, s.d))) + start * start
-    return max(NEGLIGIBLE * unit_of_f(s), DBL_EPSILON * size)
+    size = min(fall_so_far(s), fabs(dot(s.newton.work, s.here.coordinates, s.d)))
+    return max(NEGLIGIBLE * unit_of_f(s), DBL_EPSILON * size, (RESOLUTION * start) ** 2)
 
 
 cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
@@ -28,7 +29,7 @@ cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
 
 cdef inline bint has_long_steps(Solve* s) noexcept nogil:
     for j in range(s.d):
-        if fabs(s.step.direction[j]) > max(LONG_STEP * size_of(s, j), DYING * fabs(s.newton.last_step[j])):
+        if fabs(s.step.direction[j]) > max(max(LONG_STEP, s.tol) * size_of(s, j), DYING * fabs(s.newton.last_step[j])):
             return True
     return False
 

@@ -29,11 +29,11 @@ def test_an_extended_likelihood_has_poisson_errors(wrap):
     assert fit.stderr[k] == pytest.approx(fit[k] ** 2 * LIFETIMES.std() / np.sqrt(1000))
 
 
-@pytest.mark.parametrize(("count", "start"), [(sp.exp(a), 5), (a / k, 90)])
-def test_an_expected_count_may_be_curved_and_rows_weighted(count, start):
+@pytest.mark.parametrize("count", [sp.exp(a), a / k])
+def test_an_expected_count_may_be_curved_and_rows_weighted(count):
     problem = likelihood(y * (k * t - sp.log(count * k)), a, k) + likelihood(count, *count.free_symbols)
     weights = np.random.default_rng(1).uniform(0, 0.2, 1000)
-    fit = problem.solve([start, 1], {t: LIFETIMES, y: weights}).with_covariance("sandwich")
+    fit = problem.solve([5, 1], {t: LIFETIMES, y: weights}).with_covariance("sandwich")
     assert fit.derived(count) == pytest.approx((weights.sum(), np.linalg.norm(weights)), 1e-5)
 
 
