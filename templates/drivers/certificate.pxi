@@ -209,6 +209,17 @@ cdef int check_weak(Solve* s) noexcept nogil:
     return NO_EFFECT if is_dead and not is_perfect(s) else 0
 
 
+cdef int check_weak_in_model(Solve* s) noexcept nogil:
+    """After Newton's last steps. Mere ripples of the model give the Hessian curvature, but not the natural metric."""
+    take_last_step(s)
+    set_zero(s.step.direction, s.d)
+    if not use_metric(s, NATURAL):
+        return 0
+    load_system(&s.system, &s.here, NATURAL, s.bounds.held)
+    s.system.solver.factor(&s.system, 0, NULL)
+    return check_weak(s)
+
+
 cdef inline bint may_be_inflated(Solve* s) noexcept nogil:
     """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
     for j in range(s.d if has_own_unit(s) and s.here.name == NATURAL and s.iterations else 0):
@@ -251,14 +262,14 @@ cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     for j in range(s.d):
         longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
     blur = HESSIAN_BLUR if m.metric == HESSIAN else 0 if m.solver.uses_qr else SUM_ROUNDING * weighted_norm(m.scale, v, s.d) ** 2
-    return not s.problem.linear and least < max(faint(s) * longest**2, blur)
+    return not s.problem.linear and (least < blur or least < faint(s) * longest**2)
 
 
 cdef int check_curvature(Solve* s, int metric) noexcept nogil:
     """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
     cdef System* m = &s.system
     for turn in range(MOST_DIRECTIONS if s.d <= FEW and not s.problem.linear else 1):
-        if turn or metric != s.metric:
+        if turn or metric != s.metric or may_hide_zero(m):
             m = factor_aside(s, metric, s.certificate.state)
         if m == NULL or not find_flat_direction(s, m):
             break

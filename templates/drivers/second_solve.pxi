@@ -43,7 +43,7 @@ cdef System* factor_aside(Solve* s, int metric, const char* held) noexcept nogil
         return NULL
     load_system(m, &second.here, metric, held)
     m.solver.factor(m, 0, NULL)
-    if is_doubtful(m):
+    if may_hide_zero(m):
         m.solver.refine(m, 0, NULL)
     return m
 

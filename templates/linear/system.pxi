@@ -129,6 +129,11 @@ cdef inline bint is_doubtful(System* m) noexcept nogil:
     return not m.least > DOUBTFUL_PIVOT and m.solver.refine != NULL
 
 
+cdef inline bint may_hide_zero(System* m) noexcept nogil:
+    """A pivot p leaves later ones an error of ε/p, so a zero among them can pass for more than the least."""
+    return not m.least > 100 * DOUBTFUL_PIVOT and m.solver.refine != NULL
+
+
 cdef inline double solve_directly(System* m, double* step) noexcept nogil:
     return m.solver.solve(m, Accuracy(0, 0, INFINITY), step)
 
