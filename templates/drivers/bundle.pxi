@@ -133,7 +133,7 @@ cdef bint slide(Solve* s) noexcept nogil:
         gain = rate * slope + error
         limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # Steps that f cannot judge are not tried for long.
         if slope + error <= limit:
-            if b.count == 1:  # It has left the kinks.
+            if b.count == 1 or s.scales.noise > most:  # It has left the kinks, or f is too coarse to vouch for them.
                 break
             if first - s.here.f > s.here.magnitude / s.problem.pieces and start_bundle(s):  # The metric is out of date.
                 first, rate, last_gain = s.here.f, 1, INFINITY

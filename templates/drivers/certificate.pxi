@@ -79,7 +79,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR
+    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
     cdef double extent = max(size, natural_length(s, j)), smallest = (start if has_grown else fabs(x)) / clip(reach, 10, FAR)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
@@ -125,6 +125,7 @@ cdef int follow_direction(Solve* s) noexcept nogil:
 cdef int excuse_silenced(Solve* s) noexcept nogil:
     """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
     cdef bint found = False
+    cdef int verdict = 0
     c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
         v[j] = 0
@@ -135,7 +136,14 @@ cdef int excuse_silenced(Solve* s) noexcept nogil:
         if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
             c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
         v[j] *= not s.bounds.fixed[j]
-    return try_from(s, &s.here, v, 0, s.bounds.held) if found else 0
+    if not found or (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+        return verdict
+    for j in range(s.d if s.d <= FEW else 0):
+        set_zero(v, s.d)
+        v[j] = s.here.coordinates[j] or 1
+        if c.marks[j] and walk(s, j, copysign(1, v[j]), FAR * FAR * span_of(s, j), 0).end == LOWER:
+            return jump(s, &c.last)
+    return 0
 
 
 cdef void excuse_unread(Solve* s) noexcept nogil:
@@ -207,17 +215,6 @@ cdef int check_weak(Solve* s) noexcept nogil:
         if marks[j] == WITHOUT_EFFECT or is_weak(s, j):
             marks[j] = UNDETERMINED if is_perfect(s) else WITHOUT_EFFECT
     return NO_EFFECT if is_dead and not is_perfect(s) else 0
-
-
-cdef int check_weak_in_model(Solve* s) noexcept nogil:
-    """After Newton's last steps. Mere ripples of the model give the Hessian curvature, but not the natural metric."""
-    take_last_step(s)
-    set_zero(s.step.direction, s.d)
-    if not use_metric(s, NATURAL):
-        return 0
-    load_system(&s.system, &s.here, NATURAL, s.bounds.held)
-    s.system.solver.factor(&s.system, 0, NULL)
-    return check_weak(s)
 
 
 cdef inline bint may_be_inflated(Solve* s) noexcept nogil:

@@ -94,8 +94,6 @@ cdef int converge(Solve* s) noexcept nogil:
         rescues += status != CONVERGED
         if status == CONVERGED or (status in (STALLED, IMPRECISE, RUNNING) and rescues <= MOST_RESCUES):
             status = certify(s, status)
-        if status == CONVERGED and s.metric != s.problem.first_metric == NATURAL:
-            status = check_weak_in_model(s) or status
         while retries < RETRIES and is_worth_retrying(s, status):
             status, retries = start_again(s, retries) or status, retries + 1
     if status == CONVERGED:
