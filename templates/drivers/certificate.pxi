@@ -111,12 +111,13 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
 
 
 cdef int follow_direction(Solve* s) noexcept nogil:
-    """By the parameter that changes most for its size, and above all by one that has grown."""
+    """By the parameter that changes most for its size, and above all by one that has grown or is not an amplitude."""
     cdef Py_ssize_t j, leader = -1
     v = s.certificate.direction
     cdef double best = 0, least = sqrt(TAKES_PART) * weighted_norm(s.system.scale, v, s.d)
     for j in range(s.d):
         score = fabs(v[j]) / size_of(s, j) * (1 + log1p(fabs(s.here.coordinates[j] / (s.start.coordinates[j] or 1))))
+        score *= 1 if s.problem.amplitude[j] else LONGEST_STRIDE
         if fabs(v[j]) * s.system.scale[j] > least and score > best and not s.certificate.state[j]:
             leader, best = j, score
     return follow(s, leader, False) if leader >= 0 else 0
