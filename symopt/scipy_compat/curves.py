@@ -71,7 +71,7 @@ class Curve:
             raise ModelError("The function's values do not depend on any of its parameters.")
         steps, kept = {k: tape.steps[k] for k in needed}, set(subexpressions([prediction]))
         is_whole = len(self.used) == len(names) and kept.issuperset(data.values())
-        self._is_faithful = is_whole and is_faithful(steps, self.literals, values, kept)
+        self.is_faithful = is_whole and is_faithful(steps, self.literals, values, kept)
         self._data = [(k, symbol.name) for k, symbol in data.items() if symbol in used]
 
         residual = (prediction - sp.Symbol(OBSERVED)) * (sp.Symbol(WEIGHT) if weighted else 1)
@@ -85,7 +85,7 @@ class Curve:
         It need not where a write went unused, as one into a view does, or where pandas aligned by labels.
         """
         is_opaque = tape.met_container or (tape.was_written and self._has_unused_steps)
-        return self.is_verified and self._is_faithful and not is_opaque
+        return self.is_verified and not is_opaque
 
     def verbatim(self, result: Traced) -> Curve:
         """The same curve with the function's own domain, which is slower and may overflow."""

@@ -100,12 +100,14 @@ class TracedFit:
         self.popt[used] = answer.x
         # A bound is where a parameter is exactly 0, say, so that a*b/a is not b.
         is_inside = limits is None or not np.count_nonzero(self.popt == limits.T)
-        if is_exact and is_inside and curve.is_trusted(self.result.tape):
+        is_trusted = is_exact and is_inside and curve.is_trusted(self.result.tape)
+        if is_trusted and curve.is_faithful:
             return True
         if not (is_finite := np.isfinite(values := self._values(self.popt))).all():
             return given.root is None and self._has_limits(~is_finite)
-        self._compare(values)
-        curve.is_verified = True
+        if not is_trusted:
+            self._compare(values)
+            curve.is_verified = True
         return True
 
     def _has_limits(self, rows: np.ndarray) -> bool:

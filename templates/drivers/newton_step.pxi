@@ -100,7 +100,8 @@ cdef void assess_point(Solve* s) noexcept nogil:
     estimate_scales(s, extent)
     if s.scales.first_extent < 0:
         s.scales.first_extent = extent
-    hold_noise(s, extent)
+    if s.bounds.any or not s.newton.last_decrement:  # A whole Newton step has broken any symmetry.
+        hold_noise(s, extent)
     if uses_trust_region(s):
         update_weights(s)
     while again:

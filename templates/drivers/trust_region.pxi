@@ -1,6 +1,7 @@
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
 cdef enum:
+    FIRST_STEPS = 2         # After them the radius has been tried against f.
     STRAIGHT_STEPS = 10     # Bending the first steps leads more solves astray than it speeds up.
     MOST_TRIALS = 200       # In a step: enough to halve or double the radius across any range of scales
     MOST_RESTRAINTS = 30    # In a step, after which a radius too short for f to tell is given up
@@ -8,8 +9,8 @@ cdef enum:
     DAMPING_ROUNDS = 30     # Of the search for a damping. After a third of them it takes any step within the radius.
 
 cdef double STRIDE = 2              # The most that a step moves a nonlinear parameter, in its own sizes
-cdef double HESSIAN_STRIDE = 0.5    # Less, since a Hessian may be indefinite and then says little of how far to go
-cdef double HESSIAN_RADIUS = 0.1    # Of the length of x: the first radius, for the same reason
+cdef double HESSIAN_STRIDE = 0.5    # Less at first, since a Hessian may be indefinite and then says little
+cdef double HESSIAN_RADIUS = 0.2    # Of the length of x: the first radius, for the same reason
 cdef double FADED = 1e-4            # Of a diagonal entry: a step that leaves less has left the model behind.
 cdef double SLACK = 1.1             # A step's length need match the radius no better.
 cdef double POOR = 0.25, GOOD = 0.75, PRECISE = 0.01  # Of the ratio of the fall to the predicted one, as is usual
@@ -57,7 +58,7 @@ cdef void update_weights(Solve* s) noexcept nogil:
 
 cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
     """The metric has seen the model only here, so it cannot vouch for more. An amplitude holds no surprise."""
-    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN else STRIDE)
+    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE)
     return INFINITY if s.problem.amplitude[j] else stride * span_of(s, j)
 
 
@@ -81,10 +82,10 @@ cdef bint restrain_surprises(Solve* s, double length, double ratio) noexcept nog
     """A lower trial is still suspect if a parameter has lost its effect there, or jumped a pole at zero."""
     cdef bint found = False
     for j in range(s.d if s.here.name == s.metric and not s.method.unscaled else 0):
-        share = s.step.taken[j] / s.here.coordinates[j]
-        if fabs(share) > POOR and not s.problem.amplitude[j] and (
+        x = s.here.coordinates[j]
+        if fabs(s.step.taken[j]) > POOR * fabs(x) and not s.problem.amplitude[j] and (
             fabs(diagonal_entry(&s.system, &s.trial, j)) < FADED * s.system.scale[j] ** 2
-            or (share < -1 and s.here.coordinates[j] and ratio > 1 / POOR)
+            or (x * s.trial.coordinates[j] < 0 and ratio > 1 / POOR)
         ):
             restrain(s, j, length, 0.5 * fabs(s.step.taken[j]))
             found = True

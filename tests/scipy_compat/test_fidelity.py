@@ -79,7 +79,7 @@ def is_trusted(function):
     result = trace(function, X + 1, start)
     curve = curve_for(function, result, start.size, False, None)
     curve.is_verified = True
-    return curve.is_trusted(result.tape)
+    return curve.is_trusted(result.tape) and curve.is_faithful
 
 
 def test_only_functions_that_may_differ_are_checked_on_every_call():
