@@ -15,6 +15,12 @@ cdef struct Product:
     const double* right
     Py_ssize_t right_step
 
+cdef struct Watch:
+    # One thread's way to learn, inside a long kernel, that the solve must stop.
+    double work_left            # Until the next look
+    bint (*look)(Watch* watch) noexcept nogil
+    void* context
+
 cdef struct Call:
     const double* x             # The flat parameters
     const Py_ssize_t* offset    # Where each parameter starts in x, and last the length of x
@@ -39,6 +45,7 @@ cdef struct Call:
     Py_ssize_t work_size
     # NULL, or one for each parameter. A kernel may leave a parameter's whole gradient there in place of g.
     Product* products
+    Watch* watch                # NULL if nothing can stop the kernel
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
@@ -47,6 +54,14 @@ ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
     # To whole cache lines, which are whole vectors too.
     return (count + 7) & ~7
+
+
+cdef inline bint must_stop(const Call* call, double work) noexcept nogil:
+    # Asked ahead of this much work. If so, the kernel returns, and what it has written is discarded.
+    if call.watch == NULL:
+        return False
+    call.watch.work_left -= work
+    return call.watch.work_left < 0 and call.watch.look(call.watch)
 
 
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.
@@ -130,12 +145,13 @@ cdef enum:
     UNDETERMINED = 1
     RUNS_OFF = 2
     WITHOUT_EFFECT = 3
-    MARKS = 3
-    ON_BOUND = 4
-    IS_FIXED = 8
+    AT_EDGE = 4
+    MARKS = 7
+    ON_BOUND = 8
+    IS_FIXED = 16
 
 cdef enum:
-    RUNNING, CONVERGED, MAX_ITER, MAX_TIME, STOPPED, STALLED, DIVERGED, NO_EFFECT, EDGE, SADDLE,
+    RUNNING, CONVERGED, MAX_ITER, MAX_TIME, STOPPED, STALLED, IMPRECISE, DIVERGED, NO_EFFECT, EDGE,
     TOO_SMALL, UNSTABLE, NOT_FINITE, INVALID_START, INVALID_DATA, FINISHED, INTERRUPTED, OUT_OF_MEMORY
 
 cdef enum Output:
@@ -246,7 +262,7 @@ cdef object view_of(const double* values, Py_ssize_t n):
 # The time limit, Ctrl-C, and the way back to Python from code that runs without the GIL.
 
 from cpython.exc cimport PyErr_CheckSignals
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.time cimport CLOCK_MONOTONIC, CLOCK_REALTIME, clock_gettime, timespec
 
 cdef extern from * nogil:
     """
@@ -295,6 +311,12 @@ cdef class Owner:
         """Stop soon. Any thread may call this."""
         atomic_store(&self.clock.stop, INTERRUPTED)
 
+    def is_over(self):
+        """For Python that runs on the solve's behalf."""
+        if not self.clock.stop and now() > self.clock.deadline:
+            atomic_store(&self.clock.stop, MAX_TIME)
+        return atomic_load(&self.clock.stop) != 0
+
     cdef poll(self):
         PyErr_CheckSignals()
 
@@ -322,12 +344,23 @@ cdef void check_clock(Clock* clock, bint may_expire) noexcept nogil:
     clock.unclocked = 0
     if time > clock.deadline and may_expire:
         atomic_store(&clock.stop, MAX_TIME)
-    elif clock.next_poll == 0:
+    else:
+        look_for_signals(clock, time)
+
+
+cdef inline void look_for_signals(Clock* clock, double time) noexcept nogil:
+    if clock.next_poll == 0:
         clock.next_poll = time + POLL_SECONDS
     elif time > clock.next_poll:
         with gil, <Owner>clock.owner:
             (<Owner>clock.owner).poll()
         clock.next_poll = now() + POLL_SECONDS
+
+
+cdef inline bint has_stopped(Watch* watch, Clock* clock) noexcept nogil:
+    """Ends a look. After a stop, the watch has no work left, so that every later kernel returns at once."""
+    watch.work_left = -1 if atomic_load(&clock.stop) else CLOCK_WORK
+    return watch.work_left < 0
 
 
 cdef inline void spend(Clock* clock, double work) noexcept nogil:
@@ -548,10 +581,14 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_mutex_unlock(pthread_mutex_t*)
     int pthread_cond_init(pthread_cond_t*, const void*)
     int pthread_cond_destroy(pthread_cond_t*)
-    int pthread_cond_wait(pthread_cond_t*, pthread_mutex_t*)
+    int pthread_cond_timedwait(pthread_cond_t*, pthread_mutex_t*, const timespec*)
     int pthread_cond_signal(pthread_cond_t*)
 
 ctypedef void (*Task)(void* context, Py_ssize_t index, int thread) noexcept nogil
+
+cdef struct Idle:  # What the caller does now and then while it waits for the others
+    void (*call)(void* context) noexcept nogil
+    void* context
 
 cdef struct Team:
     Task task
@@ -566,13 +603,24 @@ cdef struct Team:
     int members             # Threads that still need this record
 
 
-cdef void leave_team(Team* team, Py_ssize_t finished, bint waits) noexcept nogil:
+cdef void wait_briefly(Team* team, Idle* idle) noexcept nogil:
+    cdef timespec until
+    clock_gettime(CLOCK_REALTIME, &until)
+    cdef long nanoseconds = until.tv_nsec + <long>(1e9 * POLL_SECONDS)
+    until.tv_sec, until.tv_nsec = until.tv_sec + nanoseconds // 1000000000, nanoseconds % 1000000000
+    if pthread_cond_timedwait(&team.all_done, &team.lock, &until) and idle != NULL:
+        pthread_mutex_unlock(&team.lock)
+        idle.call(idle.context)
+        pthread_mutex_lock(&team.lock)
+
+
+cdef void leave_team(Team* team, Py_ssize_t finished, bint waits, Idle* idle=NULL) noexcept nogil:
     pthread_mutex_lock(&team.lock)
     team.finished += finished
     if team.finished == team.count:
         pthread_cond_signal(&team.all_done)
     while waits and team.finished < team.count:
-        pthread_cond_wait(&team.all_done, &team.lock)
+        wait_briefly(team, idle)
     team.members -= 1
     cdef bint last = team.members == 0
     pthread_mutex_unlock(&team.lock)
@@ -596,7 +644,7 @@ cdef void* help_team(void* argument) noexcept nogil:
     return NULL
 
 
-cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noexcept nogil:
+cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads, Idle* idle=NULL) noexcept nogil:
     """Run tasks 0 to count - 1, with the caller as thread 0.
 
     No pool outlives the call, so forks are safe. The caller waits for tasks, not for threads: on a busy
@@ -617,7 +665,7 @@ cdef void run_tasks(Task task, void* context, Py_ssize_t count, int threads) noe
             leave_team(team, 0, False)
         else:
             pthread_detach(handle)
-    leave_team(team, take_tasks(team, 0), True)
+    leave_team(team, take_tasks(team, 0), True, idle)
 
 
 # Passes over the data. The rows are cut into chunks that depend only on the problem, and the chunks' sums
@@ -634,6 +682,7 @@ cdef enum:
     TILE_ROWS = 256         # Whitened rows absorbed at a time
 
 cdef double THREAD_SECONDS = 8e-5  # The least share of a pass that repays starting a thread
+cdef double START_SECONDS = 0.1    # The time past the limit that the first pass may take
 cdef double FASTEST_PACE = 1e-11   # Seconds per unit of work, until a pass has been timed
 
 cdef struct Buffer:
@@ -724,7 +773,22 @@ cdef double pass_work(Evaluator* e, int name) noexcept nogil:
 
 
 cdef inline void check_time(Evaluator* e) noexcept nogil:
-    check_clock(e.clock, e.evaluations > 1)  # The start is always evaluated, to have a state to return.
+    check_clock(e.clock, e.evaluations > 1)  # A start that has been evaluated is a state to return.
+
+
+cdef void check_inside_pass(void* evaluator) noexcept nogil:
+    """Only on the thread that called the solve."""
+    cdef Evaluator* e = <Evaluator*>evaluator
+    check_clock(e.clock, e.evaluations > 1 or now() > e.clock.deadline + START_SECONDS)
+
+
+cdef bint helper_looks(Watch* watch) noexcept nogil:
+    return has_stopped(watch, (<Evaluator*>watch.context).clock)
+
+
+cdef bint caller_looks(Watch* watch) noexcept nogil:
+    check_inside_pass(watch.context)
+    return helper_looks(watch)
 
 
 cdef inline void call_kernel(Sweep* sweep, Call* call, Buffer* work) noexcept nogil:
@@ -743,10 +807,13 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
     cdef Evaluator* e = sweep.evaluator
     cdef Scratch* scratch = &e.scratch[thread]
     cdef Py_ssize_t per_row = sweep.term.whitened, tile_rows
+    cdef Watch watch = Watch(CLOCK_WORK, caller_looks, e)
     cdef Call call
+    if thread:
+        watch.look = helper_looks
     call.x, call.v, call.offset, call.extent = sweep.x, sweep.v, e.offset, e.extent
     call.column, call.stride, call.slot, call.width = sweep.term.column, sweep.term.stride, e.slot, e.width
-    call.start, call.stop, call.products = start, stop, NULL
+    call.start, call.stop, call.products, call.watch = start, stop, NULL, &watch
     call.f, call.g, call.m, call.out = out, out + SUMS_HEAD, out + SUMS_HEAD + padded(e.space.d), out
     call.row_step, call.column_step = row_length(e, sweep.name), 1
     if OUTPUT[sweep.name] != GIVES_QR:
@@ -760,7 +827,7 @@ cdef void visit_rows(Sweep* sweep, Py_ssize_t start, Py_ssize_t stop, double* ou
         atomic_store(&e.clock.stop, OUT_OF_MEMORY)
         return
     call.out = scratch.tile.data
-    while call.start < stop:
+    while call.start < stop and not must_stop(&call, <double>TILE_ROWS * e.space.d * e.space.d):
         call.stop = min(call.start + tile_rows, stop)
         call_kernel(sweep, &call, &scratch.work)
         absorb_rows(out, e.space.d + 1, call.out, (call.stop - call.start) * per_row, call.column_step)
@@ -777,7 +844,7 @@ cdef void sum_chunk(Sweep* sweep, Py_ssize_t chunk, double* out, int thread) noe
         visit_rows(sweep, start, min(start + sweep.slice_rows, stop), out, thread)
         start += sweep.slice_rows
         if thread == 0:
-            check_time(sweep.evaluator)
+            check_inside_pass(sweep.evaluator)
 
 
 cdef void chunk_task(void* context, Py_ssize_t chunk, int thread) noexcept nogil:
@@ -835,15 +902,18 @@ cdef void sweep_in_chunks(Sweep* sweep, double work) noexcept nogil:
     chunks = (rows + sweep.chunk_rows - 1) // sweep.chunk_rows
     cdef int threads = min(chunks, threads_that_pay(sweep, work))
     cdef double began = now()
+    cdef Idle idle = Idle(check_inside_pass, e)
     if not reserve(&e.partial, 8 + size * (chunks if threads > 1 else 1)):
         e.clock.stop = OUT_OF_MEMORY
     elif threads > 1:
-        run_tasks(chunk_task, sweep, chunks, threads)
-        for chunk in range(chunks):
+        run_tasks(chunk_task, sweep, chunks, threads, &idle)
+        for chunk in range(0 if e.clock.stop else chunks):
             add_chunk(sweep, e.partial.data + chunk * size)
     else:
         for chunk in range(chunks):
             sum_chunk(sweep, chunk, e.partial.data, 0)
+            if e.clock.stop:
+                break
             add_chunk(sweep, e.partial.data)
     note_time(sweep, work, threads, now() - began)
 
@@ -883,10 +953,10 @@ cdef bint run_pass(Evaluator* e, int name, const double* x, const double* v, dou
 
 cdef void load_kernels(Evaluator* e, int name) noexcept with gil:
     cdef Py_ssize_t t
-    with <Owner>e.clock.owner:
-        for t, address in enumerate((<Passes>e.clock.owner).host.kernels.addresses(PASS_NAMES[name])):
-            e.kernels[name * e.terms + t] = <Kernel><size_t>address
-        e.loaded[name] = True
+    cdef Passes owner = <Passes>e.clock.owner
+    with owner:
+        for t, address in enumerate(owner.host.addresses(PASS_NAMES[name], owner.is_over)):
+            e.kernels[name * e.terms + t], e.loaded[name] = <Kernel><size_t>address, True
 
 
 cdef void run_remotely(Evaluator* e, int name, const double* x, const double* v, double* out) noexcept with gil:
@@ -990,6 +1060,7 @@ cdef void orthogonalise(double* a, Py_ssize_t n) noexcept nogil:
 # Drivers see a `System` and the `LinearSolver` that serves it. Each solver has a file, and a state of its own.
 
 cdef double DOUBTFUL_PIVOT = 1e-9  # Below it, elimination has lost over half of the digits.
+cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
 
 cdef struct Accuracy:  # Of an iterative solve
     double forcing      # Stop when the residual has fallen by this factor,
@@ -1029,6 +1100,7 @@ cdef struct System:
     Factor* factors         # What the direct solvers share
     Cholesky* cholesky
     Qr* qr
+    Reorthogonalised* reorthogonalised
     Spectral* spectral
     ConjugateGradient* conjugate_gradient
 
@@ -1062,6 +1134,10 @@ cdef int prepare_system(System* m, Evaluator* e, plan) except -1:
     prepare_qr(m, arena, plan)
     if plan.linear_solver == "qr":
         m.direct = &m.qr.solver
+    m.reorthogonalised = <Reorthogonalised*>allocate(arena, sizeof(Reorthogonalised))
+    prepare_reorthogonalised(m, arena, plan)
+    if plan.linear_solver == "reorthogonalised":
+        m.direct = &m.reorthogonalised.solver
     m.spectral = <Spectral*>allocate(arena, sizeof(Spectral))
     prepare_spectral(m, arena, plan)
     if plan.linear_solver == "spectral":
@@ -1098,11 +1174,14 @@ cdef inline void leave_out_held(System* m) noexcept nogil:
 cdef void scale_flat_parameters(System* m) noexcept nogil:
     """Give a scale to those with a zero diagonal entry that still have a slope or meet others in M."""
     for j in range(m.d):
-        m.vector[j] = pseudorandom(j)
+        m.vector[j] = 0 if m.held[j] else pseudorandom(j)
     m.solver.multiply(m, m.vector, m.product)
     for j in range(m.d):
         if m.scale[j] == 0:
-            m.scale[j] = sqrt(fabs(m.at.g[j] / (m.at.coordinates[j] or 1) or m.product[j]))
+            size, slope = fabs(m.at.coordinates[j]) or 1, fabs(m.at.g[j])
+            m.scale[j] = sqrt(fabs(m.product[j]))
+            if slope * size > DBL_EPSILON * m.at.magnitude:  # On the scale of f, so that a faint slope stays so
+                m.scale[j] = sqrt(max(slope * size, m.at.magnitude)) / size
 
 
 cdef void load_system(System* m, Point* at, int metric, const char* held) noexcept nogil:
@@ -1122,6 +1201,11 @@ cdef void load_system(System* m, Point* at, int metric, const char* held) noexce
 cdef inline bint is_doubtful(System* m) noexcept nogil:
     """Whether `refine` would do better than the factor in hand."""
     return not m.least > DOUBTFUL_PIVOT and m.solver.refine != NULL
+
+
+cdef inline bint may_hide_zero(System* m) noexcept nogil:
+    """A pivot p leaves later ones an error of ε/p, so a zero among them can pass for more than the least."""
+    return not m.least > 100 * DOUBTFUL_PIVOT and m.solver.refine != NULL
 
 
 cdef inline double solve_directly(System* m, double* step) noexcept nogil:
@@ -1154,6 +1238,7 @@ cdef int prepare_factor(System* m, Arena* arena, plan) except -1:
 cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept nogil:
     cdef Factor* f = m.factors
     cdef double decrement = 0, noise = -1
+    cdef bint is_level
     m.guessed = False
     for r in range(m.d):
         if fabs(f.pivot[r]) > m.cutoff:
@@ -1161,7 +1246,8 @@ cdef double factor_solve(System* m, Accuracy accuracy, double* step) noexcept no
         else:  # Without curvature, a real slope calls for a long step, and rounding error for none.
             if noise < 0:
                 noise = m.summation_noise + 1e-10 * sqrt(dot(f.slope, f.slope, m.d))
-            f.y[r] = 0 if m.solver.uses_qr or m.signed or fabs(f.slope[r]) <= noise else -f.slope[r] / m.cutoff
+            is_level = m.solver.uses_qr or m.signed or fabs(f.slope[r]) <= noise
+            f.y[r] = 0 if is_level else -f.slope[r] / max(m.cutoff, ELIMINATION_CUTOFF)
             m.guessed |= f.y[r] != 0
         decrement -= f.y[r] * f.slope[r]
     f.from_basis(m, f.y, step)
@@ -1211,10 +1297,16 @@ cdef void factor_selected_inverse(System* m, Py_ssize_t j, double* row) noexcept
             row[r] /= sqrt(m.factors.pivot[r])
 
 
+cdef inline bint is_regular(System* m) noexcept nogil:
+    """Whether no pivot of a stored M is close to zero, whatever their signs."""
+    for r in range(m.d):
+        if m.solver.is_iterative or not fabs(m.factors.pivot[r]) > DOUBTFUL_PIVOT:
+            return False
+    return True
+
+
 # UᵀDU of a stored M in block-arrow form: groups of parameters that meet only each other and the shared ones,
 # and are eliminated first. A dense M has no groups.
-
-cdef double ELIMINATION_CUTOFF = 1e-14  # The rounding error of a pivot
 
 cdef enum: LARGEST_ELIMINATED = 400  # LAPACK is quicker on larger dense matrices.
 
@@ -1238,7 +1330,7 @@ cdef int prepare_cholesky(System* m, Arena* arena, plan) except -1:
         inverse_form=factor_inverse_form, selected_inverse=factor_selected_inverse,
     )
     if c.block_size or m.d > LARGEST_DIAGONALISED:
-        c.solver.refine = NULL
+        c.solver.refine = refine_by_products
     return 0
 
 
@@ -1326,36 +1418,49 @@ cdef void adopt_triangle(System* m, const double* r, Py_ssize_t step) noexcept n
         m.least = min(m.least, f.pivot[k])
 
 
-cdef void eliminate(System* m) noexcept nogil:
+cdef inline double eliminate_row(System* m, Py_ssize_t r) noexcept nogil:
+    """Gives its pivot, or less if the matrix is plainly indefinite."""
     cdef Cholesky* c = m.cholesky
-    cdef Py_ssize_t r, column, width = c.width
-    cdef double pivot, inverse, ratio, least = INFINITY
+    cdef Py_ssize_t column, width = c.width
     cdef double* u = m.factors.basis
+    cdef double* row = u + r * width
+    cdef double least = row[c.diagonal[r]], inverse = 1 / least if fabs(least) > m.cutoff else 0, ratio
+    m.factors.pivot[r] = least
+    for column in range(c.diagonal[r] + 1, width):
+        if inverse == 0 and fabs(row[column]) > 1e-4:  # Only an indefinite matrix has such an entry.
+            least = min(least, -fabs(row[column]))
+        ratio = row[column] * inverse
+        axpy(u + row_of(c, r, column) * width + column, -ratio, row + column, width - column)
+        row[column] = ratio
+    return least
+
+
+cdef inline double* diagonal_of(System* m, Py_ssize_t r) noexcept nogil:
+    return m.factors.basis + r * m.cholesky.width + m.cholesky.diagonal[r]
+
+
+cdef void eliminate(System* m) noexcept nogil:
+    cdef double least = INFINITY
     for r in range(m.d):
-        row = u + r * width
-        pivot = row[c.diagonal[r]]
-        if 0 < c.grouped <= r and fabs(pivot) < 1e-11:  # It has gathered the rounding errors of every group.
-            pivot = 0
-        m.factors.pivot[r] = pivot
-        least = min(least, pivot)
-        inverse = 1 / pivot if fabs(pivot) > m.cutoff else 0
-        for column in range(c.diagonal[r] + 1, width):
-            if inverse == 0 and fabs(row[column]) > 1e-4:  # Only an indefinite matrix has such an entry.
-                least = min(least, -fabs(row[column]))
-            ratio = row[column] * inverse
-            axpy(u + row_of(c, r, column) * width + column, -ratio, row + column, width - column)
-            row[column] = ratio
+        if 0 < m.cholesky.grouped <= r and fabs(diagonal_of(m, r)[0]) < 1e-11:
+            diagonal_of(m, r)[0] = 0  # It has gathered the rounding errors of every group.
+        least = min(least, eliminate_row(m, r))
     m.least = least
 
 
-cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
+cdef inline void substitute_until(System* m, const double* gradient, double* y, Py_ssize_t end) noexcept nogil:
+    """By the rows whose diagonal entries lie before this column."""
     cdef Cholesky* c = m.cholesky
     cdef const double* u = m.factors.basis
     for r in range(m.d):
         y[r] = gradient[c.order[r]] * m.inverse_scale[c.order[r]]
     for r in range(m.d):
-        for column in range(c.diagonal[r] + 1, c.width):
+        for column in range(c.diagonal[r] + 1, min(end + 1, c.width)):
             y[row_of(c, r, column)] -= u[r * c.width + column] * y[r]
+
+
+cdef void substitute_forward(System* m, const double* gradient, double* y) noexcept nogil:
+    substitute_until(m, gradient, y, m.cholesky.width)
 
 
 cdef void substitute_back(System* m, double* y, double* step) noexcept nogil:
@@ -2403,6 +2508,18 @@ cdef int prepare_qr(System* m, Arena* arena, plan) except -1:
     return 0
 
 
+cdef bint keeps_gradient(System* m) noexcept nogil:
+    """Whether Rᵀz is g. A row far out in a likelihood's tail has a slope but next to no weight, and spoils z."""
+    cdef Py_ssize_t n = m.d + 1
+    for j in range(m.d):
+        slope = 0.0
+        for i in range(j + 1):
+            slope += m.qr.triangle[i * n + j] * m.qr.triangle[i * n + m.d]
+        if fabs(slope - m.at.g[j]) > 1e-3 * (fabs(m.at.g[j]) + m.scale[j] * (sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j]))):
+            return False
+    return True
+
+
 cdef bint switch_to_qr(System* m) noexcept nogil:
     """Until the next load, if the metric has such a factor."""
     cdef Qr* qr = m.qr
@@ -2413,7 +2530,7 @@ cdef bint switch_to_qr(System* m) noexcept nogil:
     if qr.triangle == NULL:
         m.evaluator.clock.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and qr.is_offered and not m.solver.uses_qr:
-        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size):
+        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size) and keeps_gradient(m):
             m.solver = &qr.solver
     return m.solver.uses_qr
 
@@ -2454,7 +2571,206 @@ cdef double qr_model_decrease(System* m, const double* step) noexcept nogil:
     return decrease
 
 
+# Elimination that takes its doubtful pivots from products with M, for a metric that has no QR factor.
+#
+# Pivot r is vᵀMv along v = U⁻¹eᵣ, which elimination makes M-orthogonal to the earlier directions. A stored M
+# gives it to within ε|v|². A product forms each row's derivative along v first, so that its cancellation is
+# not squared, and gives it as well as QR would. This is Gram-Schmidt in M, started from the rough factor.
+#
+# A column of the factor is a stage. Groups do not meet, so one product serves a stage of all of them.
+
+cdef double SOUND_PIVOT = 1e-4      # Above it, |v| is too small to matter unless an earlier pivot was doubtful.
+cdef double ZERO_PIVOT = (1000 * DBL_EPSILON) ** 2  # Times |v|²: what rounding leaves of a product's zero
+cdef double UNSEEN_PIVOT = 1e-12    # Times |v|²: a smaller one may be the rounding error of a sum, or of x.
+cdef double JIGGLE = 16 * DBL_EPSILON   # A relative change in x that is as good as none
+cdef double STEADY = 1.0 / 32       # The relative change in a real pivot that a jiggle may cause
+
+cdef enum:
+    MOST_ROUNDS = 6     # Of products for a stage. Each gains at least three digits.
+    JIGGLES = 3         # Rounding error is steady through them once in some thousands of times.
+
+cdef struct Reorthogonalised:
+    LinearSolver solver
+    double damping
+    const double* weight
+    Point jiggled
+    double* length      # |v|² of each row of the factor, in the scaled parameters
+    double* curvature   # vᵀMv of each row of the stage, less its part along the earlier directions
+    double* overlap     # That part
+
+
+cdef int prepare_reorthogonalised(System* m, Arena* arena, plan) except -1:
+    cdef Reorthogonalised* o = m.reorthogonalised
+    cdef Py_ssize_t n = m.d if plan.stores_metric else 0
+    o.length, o.curvature, o.overlap = doubles(arena, n), doubles(arena, n), doubles(arena, n)
+    o.solver = m.cholesky.solver
+    o.solver.factor, o.solver.refine, o.solver.multiply = reorthogonalised_factor, NULL, iterative_multiply
+    return allocate_point(&o.jiggled, arena, m.evaluator.space, 0)
+
+
+cdef void find_directions(System* m, Py_ssize_t stage) noexcept nogil:
+    """Put the sum of the stage's v in `vector`, and set their lengths."""
+    cdef Cholesky* c = m.cholesky
+    y, length = m.factors.y, m.reorthogonalised.length
+    for r in range(m.d):
+        y[r] = c.diagonal[r] == stage and may_move(m, c.order[r])
+        if c.diagonal[r] == stage:
+            length[r] = 0
+    substitute_back(m, y, m.vector)
+    for r in range(m.d):
+        if c.diagonal[r] <= stage:
+            length[row_of(c, r, stage)] += y[r] * y[r]
+
+
+cdef bint measure_stage(System* m, Py_ssize_t stage, const double* x, double size) noexcept nogil:
+    """Set its curvatures and overlaps at x, from a product with `size` times v. False if that fails.
+
+    For each earlier row, `y` is left with the multiple of its direction that v still holds.
+    """
+    cdef Cholesky* c = m.cholesky
+    cdef Reorthogonalised* o = m.reorthogonalised
+    y, pivot = m.factors.y, m.factors.pivot
+    find_directions(m, stage)
+    rescale(m.vector, size, m.d)
+    if not run_pass(m.evaluator, PRODUCT_WITH[m.metric], x, m.vector, m.product):
+        return False
+    for j in range(m.d):
+        if not may_move(m, j):
+            m.product[j] = 0
+        elif o.damping:
+            m.product[j] += o.damping * o.weight[j] * (o.weight[j] * m.vector[j])
+    rescale(m.product, 1 / size, m.d)
+    substitute_until(m, m.product, y, stage)
+    for r in range(m.d - 1, -1, -1):
+        if c.diagonal[r] == stage:
+            o.curvature[r], o.overlap[r] = y[r], 0
+        elif c.diagonal[r] < stage:
+            multiple, own = y[r] / pivot[r] if pivot[r] else 0, row_of(c, r, stage)
+            o.curvature[own] -= multiple * y[r]
+            o.overlap[own] += fabs(multiple * y[r])
+            y[r] = multiple
+    return all_finite(m.product, m.d)
+
+
+cdef inline bint is_below(System* m, Py_ssize_t r, double limit) noexcept nogil:
+    """Whether the row's diagonal entry is, per unit of |v|²."""
+    return fabs(diagonal_of(m, r)[0]) < limit * m.reorthogonalised.length[r]
+
+
+cdef bint has_doubtful_pivot(System* m, Py_ssize_t stage) noexcept nogil:
+    cdef bint small = False
+    for r in range(m.d):
+        if m.cholesky.diagonal[r] == stage:
+            m.reorthogonalised.length[r] = 1
+            small |= is_below(m, r, SOUND_PIVOT)
+    if small:
+        find_directions(m, stage)
+    for r in range(m.d if small else 0):
+        if m.cholesky.diagonal[r] == stage and is_below(m, r, DOUBTFUL_PIVOT):
+            return True
+    return False
+
+
+cdef bint orthogonalise_stage(System* m, Py_ssize_t stage) noexcept nogil:
+    """Correct its column of U and its diagonal entries, until those are not differences of larger numbers."""
+    cdef Cholesky* c = m.cholesky
+    cdef Reorthogonalised* o = m.reorthogonalised
+    cdef bint settled
+    for attempt in range(MOST_ROUNDS):
+        if not measure_stage(m, stage, m.at.x, 1):
+            return False
+        settled = True
+        for r in range(m.d):
+            if c.diagonal[r] < stage:
+                m.factors.basis[r * c.width + stage] += m.factors.y[r]
+            elif c.diagonal[r] == stage and may_move(m, c.order[r]):
+                diagonal_of(m, r)[0] = o.curvature[r]
+                settled &= o.overlap[r] <= max(fabs(o.curvature[r]), ZERO_PIVOT * o.length[r])
+                if is_below(m, r, ZERO_PIVOT):
+                    diagonal_of(m, r)[0] = 0
+        if settled:
+            break
+    return True
+
+
+cdef void drop_unsteady_pivots(System* m, Py_ssize_t stage) noexcept nogil:
+    """Zero those that change with the rounding of x and v.
+
+    A Hessian's curvature along a bent valley is such a one, as is any that cancels only in a sum over rows.
+    """
+    cdef Reorthogonalised* o = m.reorthogonalised
+    cdef bint suspect, measured
+    for turn in range(JIGGLES):
+        suspect = False
+        for r in range(m.d):
+            suspect |= m.cholesky.diagonal[r] == stage and diagonal_of(m, r)[0] != 0 and is_below(m, r, UNSEEN_PIVOT)
+            m.vector[r] = JIGGLE * may_move(m, r) * pseudorandom((turn + 1) * m.d + r) * m.at.coordinates[r]
+        if not suspect:
+            return
+        plus(m.evaluator.space, &o.jiggled, m.at, 1, m.vector, NULL)
+        measured = measure_stage(m, stage, o.jiggled.x, pseudorandom(turn))
+        for r in range(m.d):
+            if m.cholesky.diagonal[r] == stage and is_below(m, r, UNSEEN_PIVOT):
+                pivot = diagonal_of(m, r)
+                if not (measured and fabs(o.curvature[r] - pivot[0]) <= STEADY * fabs(pivot[0])):
+                    pivot[0] = 0
+
+
+cdef void reorthogonalised_factor(System* m, double damping, const double* weight) noexcept nogil:
+    cdef Cholesky* c = m.cholesky
+    cdef Reorthogonalised* o = m.reorthogonalised
+    cdef Factor* f = m.factors
+    cdef bint regained, stale = False  # Whether the stored entries lack what a regained pivot takes from them
+    use_triangle(m, &o.solver, ZERO_PIVOT)
+    fill_scaled(m, f.basis, damping, weight)
+    o.damping, o.weight, m.least = damping, weight, INFINITY
+    for stage in range(c.width):
+        if stale or has_doubtful_pivot(m, stage):
+            if not orthogonalise_stage(m, stage):
+                cholesky_factor(m, damping, weight)
+                return
+            drop_unsteady_pivots(m, stage)
+        regained = False
+        for r in range(m.d):
+            if c.diagonal[r] != stage:
+                continue
+            if is_below(m, r, DOUBTFUL_PIVOT) and (stale or diagonal_of(m, r)[0] != 0):
+                # The rest of its row is rounding error. The later stages' products will fill it in.
+                set_zero(diagonal_of(m, r) + 1, c.width - stage - 1)
+                regained = True
+            m.least = min(m.least, eliminate_row(m, r))
+        stale |= regained
+    substitute_forward(m, m.at.g, f.slope)
+    for r in range(m.d):  # A long null direction magnifies the gradient's rounding error.
+        if f.pivot[r] == 0 and fabs(f.slope[r]) <= m.summation_noise * sqrt(o.length[r]):
+            f.slope[r] = 0
+
+
+cdef void refine_by_products(System* m, double damping, const double* weight) noexcept nogil:
+    """Until the next load, for the metrics in which a solve ends. The others need only lead near the minimum."""
+    if m.metric in (NATURAL, HESSIAN):
+        reorthogonalised_factor(m, damping, weight)
+    else:
+        cholesky_factor(m, damping, weight)
+
+
+cdef double* take_root(System* m) noexcept nogil:
+    """Turn UᵀDU into the R, laid out like U, whose RᵀR is M itself. A row without positive curvature is zero."""
+    cdef Cholesky* c = m.cholesky
+    for r in range(m.d):
+        row, pivot = m.factors.basis + r * c.width, m.factors.pivot[r]
+        root = sqrt(pivot) if pivot > m.cutoff and may_move(m, c.order[r]) else 0
+        set_zero(row, c.diagonal[r])
+        row[c.diagonal[r]] = 1
+        for column in range(c.diagonal[r], c.width):
+            j = c.order[row_of(c, r, column)]
+            row[column] = row[column] * root * m.scale[j] if may_move(m, j) else 0
+    return m.factors.basis
+
+
 # A dense M diagonalised, where elimination is not accurate enough: by the SVD of its QR factor if it has one.
+
+cdef double BLURRED_EIGENVALUE = 1e-11  # A smaller one of a stored M has fewer than four digits.
 
 cdef enum:
     LARGEST_ROTATED = 16  # Larger matrices are diagonalised by LAPACK.
@@ -2474,14 +2790,21 @@ cdef int prepare_spectral(System* m, Arena* arena, plan) except -1:
 
 
 cdef void refine_dense(System* m, double damping, const double* weight) noexcept nogil:
-    cdef double largest = 0, rounding
-    if damping:  # It removes the null space, so that QR is enough.
+    if damping:  # It removes the null space, so that a triangle is enough.
         if not m.solver.uses_qr and switch_to_qr(m):
             qr_factor(m, damping, weight)
+        elif not m.solver.uses_qr and m.least > -DOUBTFUL_PIVOT:
+            refine_by_products(m, damping, weight)
         return
     switch_to_qr(m)
-    if m.evaluator.clock.stop:
-        return
+    if not m.evaluator.clock.stop:
+        decompose(m)
+        if not m.solver.uses_qr and fabs(m.least) < BLURRED_EIGENVALUE:
+            resolve_eigenvalues(m)
+
+
+cdef void decompose(System* m) noexcept nogil:
+    cdef double largest = 0, rounding
     m.factors.to_basis, m.factors.from_basis = to_eigenvectors, from_eigenvectors
     if m.solver.uses_qr:
         m.solver, rounding = &m.spectral.by_svd, ((1000 + 10 * m.d) * DBL_EPSILON) ** 2
@@ -2493,6 +2816,23 @@ cdef void refine_dense(System* m, double damping, const double* weight) noexcept
     for i in range(m.d):
         m.least, largest = min(m.least, m.factors.pivot[i]), max(largest, fabs(m.factors.pivot[i]))
     m.cutoff = (largest or 1) * rounding
+
+
+cdef void resolve_eigenvalues(System* m) noexcept nogil:
+    """Tell small ones from zeros by products. If all are zeros, the eigenvectors stay: they give the shortest step."""
+    cdef Py_ssize_t blurred = 0, zeros = 0
+    cdef double cutoff = m.cutoff
+    for r in range(m.d):
+        if fabs(m.factors.pivot[r]) < BLURRED_EIGENVALUE:
+            blurred, cutoff = blurred + 1, max(cutoff, fabs(m.factors.pivot[r]))
+    refine_by_products(m, 0, NULL)
+    for r in range(m.d):
+        zeros += m.factors.pivot[r] == 0
+    if m.solver != &m.reorthogonalised.solver:
+        decompose(m)
+    elif zeros >= blurred:
+        decompose(m)
+        m.cutoff = cutoff
 
 
 cdef void factor_by_svd(System* m) noexcept nogil:
@@ -2729,7 +3069,51 @@ cdef double iterate(System* m, Accuracy accuracy, Py_ssize_t products, double* s
     return decrement
 
 
+# Coordinates in which a stored metric, made positive definite, is the identity.
+
+cdef void factor_definite(System* m, double* weight) noexcept nogil:
+    """Of M + weight², with the weights raised as far as that needs."""
+    cdef double share = sqrt(ELIMINATION_CUTOFF)
+    m.solver.factor(m, 1, weight)
+    while m.least <= m.cutoff and share < 1 / DOUBTFUL_PIVOT:
+        for j in range(m.d):
+            weight[j] = max(weight[j], share * m.scale[j])
+        m.solver.factor(m, 1, weight)
+        share *= 4
+
+
+cdef void whiten(System* m, const double* gradient, double* out) noexcept nogil:
+    m.factors.to_basis(m, gradient, out)
+    for r in range(m.d):
+        out[r] /= sqrt(m.factors.pivot[r])
+
+
+cdef void unwhiten(System* m, const double* y, double* step) noexcept nogil:
+    for r in range(m.d):
+        m.factors.y[r] = y[r] / sqrt(m.factors.pivot[r])
+    m.factors.from_basis(m, m.factors.y, step)
+
+
+cdef void solve_semidefinite(double* a, Py_ssize_t n) noexcept nogil:
+    """Turn the last column of the n rows [A b] into A⁻¹b. It is very long along a direction that A lacks."""
+    cdef double least = DBL_MIN
+    for i in range(n):
+        least = max(least, DBL_EPSILON * a[i * (n + 2)])
+    for i in range(n):
+        row = a + i * (n + 1)
+        rescale(row + i, 1 / max(row[i], least), n + 1 - i)
+        for k in range(n):
+            if k != i:
+                axpy(a + k * (n + 1) + i + 1, -a[k * (n + 1) + i], row + i + 1, n - i)
+
+
 # The state of a solve, and what every driver does with it. Each driver keeps its own in its file.
+
+cdef double RESOLUTION = 1e-12      # Of the reference: smaller changes of f mean nothing to a user.
+cdef double NOISE_MARGIN = 16       # Rounding errors are estimated only roughly.
+cdef double HALF_THE_DIGITS = 1.5e-8
+cdef double BLURRED_FALL = 1e-10    # Of the reference: the slopes at both ends give a smaller one more digits.
+cdef double SUM_ROUNDING = 100 * DBL_EPSILON  # Of a gradient's sum over many rows
 
 cdef struct Problem:
     int method_pass         # The pass that the method's `direction` reads
@@ -2745,6 +3129,7 @@ cdef struct Problem:
 
 cdef struct Scales:  # Of f and of its errors
     double first_value
+    double first_extent     # The length of x in the metric, at the first Newton step
     double reference        # The size of f against which the decrement is measured
     double floor            # The decrement that rounding alone would give
     double noise            # The rounding error of f
@@ -2778,9 +3163,13 @@ cdef struct Solve:
     Step step
 
     Method* method
+    Method* opening         # NULL, or the method to begin with if the Hessian is indefinite
     Newton* newton
     TrustRegion* region
     Certificate* certificate
+    Bundle* bundle
+    Solve* second
+    bint is_second          # Whether this is one, which wants only f
 
 
 cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:
@@ -2790,6 +3179,49 @@ cdef inline double travel(Solve* s, Py_ssize_t j) noexcept nogil:
 cdef inline double size_of(Solve* s, Py_ssize_t j) noexcept nogil:
     """A length that is natural to parameter j, even if its estimate is zero."""
     return max(fabs(s.here.coordinates[j]), fabs(travel(s, j)))
+
+
+cdef inline double span_of(Solve* s, Py_ssize_t j) noexcept nogil:
+    """As `size_of`. A parameter that started at zero may have shown no size, and 1 then stands in."""
+    return size_of(s, j) if s.start.coordinates[j] else max(size_of(s, j), 1)
+
+
+cdef inline double natural_length(Solve* s, Py_ssize_t j) noexcept nogil:
+    """How far parameter j alone must move to change f by the reference. 0 if the metric cannot say."""
+    return sqrt(s.scales.reference + s.scales.noise / HALF_THE_DIGITS) / s.system.scale[j] if s.system.scale[j] else 0
+
+
+cdef inline double resolution(Solve* s) noexcept nogil:
+    """The least change of f that counts."""
+    return RESOLUTION * s.scales.reference + NOISE_MARGIN * s.scales.noise
+
+
+cdef inline bint has_own_unit(Solve* s) noexcept nogil:
+    """Whether a change of ½ in f is one standard error, however small f is."""
+    return s.problem.likelihood and not s.problem.squares
+
+
+cdef inline double unit_of_f(Solve* s) noexcept nogil:
+    """The decrement of a step of one standard error, or what stands for that."""
+    return 1 if has_own_unit(s) else s.scales.reference / s.problem.pieces
+
+
+cdef inline double fall_so_far(Solve* s) noexcept nogil:
+    return s.scales.first_value - s.here.f
+
+
+cdef inline bint has_faded(Solve* s) noexcept nogil:
+    """Whether f has shrunk to rounding error, next to what it was."""
+    return s.here.magnitude < RESOLUTION**2 * fall_so_far(s)
+
+
+cdef inline bint is_perfect(Solve* s) noexcept nogil:
+    """Nothing is lower than a sum of squares of zero."""
+    return s.problem.squares and s.here.f <= resolution(s)
+
+
+cdef inline int pass_of(Solve* s, int metric) noexcept nogil:
+    return metric if s.problem.stores_metric else GRADIENT
 
 
 cdef inline bint measure_step(Solve* s) noexcept nogil:
@@ -2839,7 +3271,7 @@ cdef inline bint evaluate_trial(Solve* s) noexcept nogil:
 
 cdef double trial_decrease(Solve* s) noexcept nogil:
     """How much lower f is at `trial`. Where rounding hides that, the slopes at both ends tell."""
-    cdef double decrease = s.here.f - s.trial.f, blur = s.scales.noise + 1e-10 * s.scales.reference, by_slopes
+    cdef double decrease = s.here.f - s.trial.f, blur = s.scales.noise + BLURRED_FALL * s.scales.reference, by_slopes
     if fabs(decrease) > blur:
         return decrease
     by_slopes = -0.5 * (dot(s.here.g, s.step.taken, s.d) + dot(s.trial.g, s.step.taken, s.d))
@@ -2857,17 +3289,17 @@ cdef void estimate_scales(Solve* s, double extent) noexcept nogil:
     cdef double magnitude = 2 * s.here.magnitude, root = sqrt(magnitude)
     s.scales.reference = magnitude
     if s.problem.likelihood:
-        s.scales.reference = min(magnitude, s.problem.pieces)
+        s.scales.reference = max(min(magnitude, s.problem.pieces), 1.0 if has_own_unit(s) else 0.0)
     elif not s.problem.squares:  # A constant added to f must not loosen the test.
-        s.scales.reference = min(magnitude, 2 * max(s.scales.first_value - s.here.f, 0))
+        s.scales.reference = min(magnitude, 2 * max(fall_so_far(s), 0))
     s.scales.floor = (DBL_EPSILON * (root + extent)) ** 2
     s.scales.noise = 2 * DBL_EPSILON * root * (root + extent) + s.scales.floor + s.scales.hidden_noise
-    s.system.summation_noise = 100 * DBL_EPSILON * root
+    s.system.summation_noise = SUM_ROUNDING * root
 
 
 cdef bint use_metric(Solve* s, int metric) noexcept nogil:
     """Work in this metric from here on, if it is finite here."""
-    cdef int name = metric if s.problem.stores_metric else GRADIENT
+    cdef int name = pass_of(s, metric)
     if s.here.name != name:
         copy_point(s.space, &s.trial, &s.here)
         if not evaluate_point(s.evaluator, name, &s.trial):
@@ -2920,7 +3352,7 @@ cdef Method* new_method(Arena* arena, recipe, Py_ssize_t d) except NULL:
 cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) noexcept nogil:
     """direction = -(M + damping·D)⁻¹g, where D is M's diagonal or the identity. Gives the decrement."""
     cdef System* m = &s.system
-    cdef double forcing = 1e-12 if m.signed else 0.1
+    cdef double forcing = FULL_ACCURACY if m.signed else LOOSEST_FORCING
     # Estimating the scales takes passes, and they need not be exact.
     if s.here.name == metric or s.iterations & 3 == 0 or m.signed:
         load_system(m, &s.here, metric, s.bounds.held)
@@ -2932,13 +3364,14 @@ cdef double solve_metric(Solve* s, int metric, double damping, bint unscaled) no
     if damping == 0 and is_doubtful(m):
         m.solver.refine(m, 0, NULL)
     if m.solver.is_iterative and s.iterations:  # Ever more accurately, for superlinear convergence
-        forcing = min(forcing, sqrt(sqrt(fabs(s.step.decrease) / (fabs(s.scales.first_value - s.here.f) or 1))))
-    return m.solver.solve(m, Accuracy(max(forcing, 1e-12), 0, INFINITY), s.step.direction)
+        forcing = min(forcing, sqrt(sqrt(fabs(s.step.decrease) / (fabs(fall_so_far(s)) or 1))))
+    return m.solver.solve(m, Accuracy(max(forcing, FULL_ACCURACY), 0, INFINITY), s.step.direction)
 
 
 # A search along a direction, projected on the bounds, for a point that meets the strong Wolfe conditions.
 
 cdef double SUFFICIENT_DECREASE = 1e-4
+cdef double LOOSE_SEARCH = 0.9, CLOSE_SEARCH = 0.1  # The usual shares of the slope at which a search ends
 
 cdef struct Sample:
     double length
@@ -3062,9 +3495,10 @@ cdef int approach(Solve* s) noexcept nogil:
     """Follow the method's directions until f all but stops falling. Gives 0 then, or else a status."""
     cdef double share = s.tol * (s.tol if isfinite(s.method.fixed_rate) else sqrt(s.tol))
     cdef bint found
+    s.method.memory[0] = 0
     while s.iterations < s.max_iter:
         estimate_scales(s, 0)
-        negligible = share * max(s.scales.reference, s.scales.first_value - s.here.f) + 100 * s.scales.floor
+        negligible = share * max(s.scales.reference, fall_so_far(s)) + 100 * s.scales.floor
         slope = search_direction(s)
         if isfinite(s.method.fixed_rate):
             if not place_trial(s, s.method.fixed_rate, s.step.direction):
@@ -3089,12 +3523,29 @@ cdef int approach(Solve* s) noexcept nogil:
 
 # Levenberg and Marquardt's step, with the damping that keeps it within a trusted radius.
 
-cdef enum: STRAIGHT_STEPS = 10  # Bending the first steps leads more solves astray than it speeds up.
+cdef enum:
+    FIRST_STEPS = 2         # After them the radius has been tried against f.
+    STRAIGHT_STEPS = 10     # Bending the first steps leads more solves astray than it speeds up.
+    MOST_TRIALS = 200       # In a step: enough to halve or double the radius across any range of scales
+    MOST_RESTRAINTS = 30    # In a step, after which a radius too short for f to tell is given up
+    MOST_FADINGS = 3        # In a step. A parameter may also fade because its amplitude does.
+    DAMPING_ROUNDS = 30     # Of the search for a damping. After a third of them it takes any step within the radius.
+
+cdef double STRIDE = 2              # The most that a step moves a nonlinear parameter, in its own sizes
+cdef double HESSIAN_STRIDE = 0.5    # Less at first, since a Hessian may be indefinite and then says little
+cdef double HESSIAN_RADIUS = 0.2    # Of the length of x: the first radius, for the same reason
+cdef double FADED = 1e-4            # Of a diagonal entry: a step that leaves less has left the model behind.
+cdef double SLACK = 1.1             # A step's length need match the radius no better.
+cdef double POOR = 0.25, GOOD = 0.75, PRECISE = 0.01  # Of the ratio of the fall to the predicted one, as is usual
+cdef double BEND = 0.15             # Of a step: the length of its correction
+cdef double PLAIN_PIVOT = 1e-6      # Above it, the decrement is known to more digits than the ratio needs.
+cdef double AMPLITUDES_SHARE = 0.8  # Of the decrement: with so much, the other parameters can wait.
 
 cdef struct TrustRegion:
     double* weight  # Of each parameter, in the length of a step
     double radius   # 0 until it is found afresh
     double damping
+    double stride   # In place of the metric's own, unless 0
     double* step
     double* work
 
@@ -3122,10 +3573,46 @@ cdef void update_weights(Solve* s) noexcept nogil:
         for j in range(s.d):
             s.region.step[j] = s.here.coordinates[j] if may_move(&s.system, j) else 0
         s.region.radius = weighted_norm(s.region.weight, s.region.step, s.d) or sqrt(2 * s.here.magnitude) or 1
-        if s.metric == HESSIAN:  # It may be indefinite, and then says little of how far to go.
-            s.region.radius *= 0.3
+        if s.metric == HESSIAN:
+            s.region.radius *= HESSIAN_RADIUS
         if s.problem.linear:
             s.region.radius = INFINITY
+
+
+cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
+    """The metric has seen the model only here, so it cannot vouch for more. An amplitude holds no surprise."""
+    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE)
+    return INFINITY if s.problem.amplitude[j] else stride * span_of(s, j)
+
+
+cdef inline void restrain(Solve* s, Py_ssize_t j, double length, double limit) noexcept nogil:
+    """Give the parameter so much weight that it moves no further than the limit, in a step of this length."""
+    s.region.radius = min(s.region.radius, length)
+    s.region.weight[j] = max(s.region.weight[j], s.region.radius / limit)
+
+
+cdef bint restrain_strides(Solve* s, double length) noexcept nogil:
+    """False if the step throws no parameter far."""
+    cdef bint found = False
+    for j in range(0 if s.method.unscaled else s.d):
+        if fabs(s.step.taken[j]) > SLACK * SLACK * stride_limit(s, j):
+            restrain(s, j, length, stride_limit(s, j))
+            found = True
+    return found
+
+
+cdef bint restrain_surprises(Solve* s, double length, double ratio) noexcept nogil:
+    """A lower trial is still suspect if a parameter has lost its effect there, or jumped a pole at zero."""
+    cdef bint found = False
+    for j in range(s.d if s.here.name == s.metric and not s.method.unscaled else 0):
+        x = s.here.coordinates[j]
+        if fabs(s.step.taken[j]) > POOR * fabs(x) and not s.problem.amplitude[j] and (
+            fabs(diagonal_entry(&s.system, &s.trial, j)) < FADED * s.system.scale[j] ** 2
+            or (x * s.trial.coordinates[j] < 0 and ratio > 1 / POOR)
+        ):
+            restrain(s, j, length, 0.5 * fabs(s.step.taken[j]))
+            found = True
+    return found
 
 
 cdef void damp(Solve* s, double* step) noexcept nogil:
@@ -3136,18 +3623,18 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
         if may_move(m, j):
             high += (s.here.g[j] / s.region.weight[j]) ** 2
     high = sqrt(high) / s.region.radius
-    for attempt in range(30):
+    for attempt in range(DAMPING_ROUNDS):
         if not low < damping < high:
             damping = max(1e-3 * high, sqrt(low) * sqrt(high))
         m.solver.factor(m, damping, s.region.weight)
-        if m.least < 1e-12 and is_doubtful(m):
+        if m.least < RESOLUTION and is_doubtful(m):
             m.solver.refine(m, damping, s.region.weight)
         solve_directly(m, step)
         length = weighted_norm(s.region.weight, step, s.d)
-        if m.least < 0 and attempt < 20:
+        if m.least < 0 and attempt < 2 * DAMPING_ROUNDS // 3:
             low, high, damping = damping, max(high, 100 * damping), 10 * damping
             continue
-        if fabs(length - s.region.radius) <= 0.1 * s.region.radius or (length < s.region.radius and attempt >= 10):
+        if length <= SLACK * s.region.radius and (length >= (2 - SLACK) * s.region.radius or 3 * attempt >= DAMPING_ROUNDS):
             break
         if length > s.region.radius:
             low = damping
@@ -3179,7 +3666,7 @@ cdef double propose(Solve* s, const double* step) noexcept nogil:
 cdef inline bint is_plain_newton(Solve* s) noexcept nogil:
     """Whether the model's decrease along `direction` is half the decrement, without multiplying it out."""
     cdef bint is_exact = not (s.bounds.any or s.system.solver.is_iterative)
-    return is_exact and s.system.least > 1e-6 and s.newton.decrement > 1e4 * s.scales.floor
+    return is_exact and s.system.least > PLAIN_PIVOT and s.newton.decrement > ABRUPT * s.scales.floor
 
 
 cdef void bend_step(Solve* s, double length) noexcept nogil:
@@ -3188,7 +3675,7 @@ cdef void bend_step(Solve* s, double length) noexcept nogil:
     cdef bint lower
     s.spare, s.here, s.trial = s.here, s.trial, s.spare
     load_system(&s.system, &s.here, s.metric, s.bounds.held)
-    s.region.radius, s.region.damping = 0.15 * length, 4 * damping
+    s.region.radius, s.region.damping = BEND * length, 4 * damping
     damp(s, s.region.step)
     s.region.radius, s.region.damping = radius, damping
     lower = place_trial(s, 1, s.region.step) and evaluate_trial(s) and s.trial.f < s.here.f
@@ -3229,8 +3716,8 @@ cdef bint fit_amplitudes(Solve* s) noexcept nogil:
     m.solver.factor(m, 0, NULL)
     decrement = solve_directly(m, s.region.step)
     length = weighted_norm(s.region.weight, s.region.step, s.d)
-    if decrement > 0.8 * s.newton.decrement and m.least > 0.01 and length > s.region.radius:
-        if try_bold_step(s, s.region.step, decrement, 0.2):
+    if decrement > AMPLITUDES_SHARE * s.newton.decrement and m.least > 10 * CLEAR_PIVOT and length > s.region.radius:
+        if try_bold_step(s, s.region.step, decrement, POOR):
             return True
     load_system(m, &s.here, s.metric, s.bounds.held)
     return False
@@ -3240,17 +3727,18 @@ cdef bint leave_start(Solve* s) noexcept nogil:
     """The first radius is a guess, so a longer step may be worth a try."""
     if s.metric == NATURAL:
         return fit_amplitudes(s)
-    return s.system.least > -s.system.cutoff and try_bold_step(s, s.step.direction, s.newton.decrement, 0.7)
+    return s.system.least > -s.system.cutoff and try_bold_step(s, s.step.direction, s.newton.decrement, GOOD)
 
 
 cdef bint trust_region_step(Solve* s) noexcept nogil:
     """Leave a lower point in `trial`. `rate` is 1 if it is the undamped step. False if there is none."""
     cdef double whole = weighted_norm(s.region.weight, s.step.direction, s.d), length, predicted, ratio
     cdef bint rejected = False, damped
-    if s.iterations == 0 and whole > 1.1 * s.region.radius and leave_start(s):
+    cdef int restrained = 0
+    if s.iterations == 0 and whole > SLACK * s.region.radius and leave_start(s):
         return True
-    for attempt in range(200):
-        damped = not whole <= 1.1 * s.region.radius
+    for attempt in range(MOST_TRIALS):
+        damped = not whole <= SLACK * s.region.radius
         if not damped and is_plain_newton(s):
             predicted, length = 0.5 * s.newton.decrement * place_trial(s, 1, s.step.direction), whole
         elif not damped:
@@ -3263,8 +3751,11 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
             predicted, length = propose(s, s.region.step), s.region.radius
         if s.clock.stop:
             break
+        if restrain_strides(s, length):
+            whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
+            continue
         if damped and 0 <= predicted <= s.scales.noise and not s.step.clipped:  # Too short for f to tell
-            if rejected:
+            if rejected or restrained > MOST_RESTRAINTS:
                 break
             s.region.radius *= 10
             continue
@@ -3272,14 +3763,17 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
         if predicted > 0 and evaluate_trial(s):
             s.step.decrease = trial_decrease(s)
             ratio = s.step.decrease / predicted
-            if ratio < 0.25 and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
+            if ratio > 0 and restrained < MOST_FADINGS and restrain_surprises(s, length, ratio):
+                whole, restrained = weighted_norm(s.region.weight, s.step.direction, s.d), restrained + 1
+                continue
+            if ratio < POOR and s.iterations >= STRAIGHT_STEPS and not (s.step.clipped or s.system.solver.is_iterative):
                 bend_step(s, length)
                 ratio, damped = s.step.decrease / predicted, True
-        if not ratio >= 0.25:
+        if not ratio >= POOR:
             s.region.radius = (0.5 if ratio > -1 else 0.25) * min(s.region.radius, length)
             s.region.damping *= 2
-        elif ratio > 0.75:
-            s.region.radius = max(s.region.radius, (2 if fabs(ratio - 1) > 0.01 else 4) * length)
+        elif ratio > GOOD:
+            s.region.radius = max(s.region.radius, (2 if fabs(ratio - 1) > PRECISE else 4) * length)
             s.region.damping *= 0.5
         if ratio > SUFFICIENT_DECREASE:
             s.step.rate = 0 if damped else 1
@@ -3290,554 +3784,881 @@ cdef bint trust_region_step(Solve* s) noexcept nogil:
     return False
 
 
-# Looking at f far from a point, where its derivatives say nothing.
-
-cdef enum: MOVED = -1  # In place of a status: a lower point was found, and the solve goes on from there.
-
-cdef enum Shape:  # Of f on both sides of a point
-    BOWL, FLAT, SLOPE, LOWER
-
-cdef struct Certificate:
-    char* marks             # What it found about each parameter
-    char* streak            # For each parameter, the steps in a row that went one way without shrinking
-    double* probe           # The direction in which it is looking
-    double highest_rise     # Of f, at the ends of the last probe
-
-
-cdef Certificate* new_certificate(Arena* arena, Py_ssize_t d) except NULL:
-    cdef Certificate* c = <Certificate*>allocate(arena, sizeof(Certificate))
-    c.marks, c.streak, c.probe = <char*>allocate(arena, d), <char*>allocate(arena, d), doubles(arena, d)
-    return c
-
-
-cdef double rise_along(Solve* s, double length, const double* v) noexcept nogil:
-    """How much higher f is there. Infinite beyond a bound, or where f is not finite."""
-    if not place_trial(s, min(length, first_bound(s, v)), v):
-        return INFINITY
-    evaluate_trial(s)
-    return s.trial.f - s.here.f
-
-
-cdef int jump_to_trial(Solve* s) noexcept nogil:
-    """Go to a trial that no model of f predicted."""
-    s.newton.last_decrement = s.region.radius = 0
-    set_zero(s.newton.last_step, s.d)
-    if s.iterations >= s.max_iter:
-        return MAX_ITER
-    move(s)
-    return MOVED
-
-
-cdef Shape shape_along(Solve* s, double* v, double length, double level) noexcept nogil:
-    """Compare f at both ends with f here. Changes up to `level` count as none. Leaves v reversed."""
-    cdef int side, flat = 0
-    s.certificate.highest_rise = 0
-    for side in range(2):
-        rise = rise_along(s, length, v)
-        s.certificate.highest_rise = max(s.certificate.highest_rise, rise)
-        if rise < -level:
-            return LOWER
-        # A bound that is reached at once says nothing of what lies beyond.
-        flat += rise <= level and (not s.step.clipped or first_bound(s, v) > 0.01 * length)
-        rescale(v, -1, s.d)
-    return BOWL if flat == 0 else SLOPE if flat == 1 else FLAT
-
-
-cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
-    """Mark the parameters that take part in a direction."""
-    cdef bint large
-    cdef double least = 1e-6 * weighted_norm(s.system.scale, v, s.d)
-    for j in range(s.d):
-        large = mark != UNDETERMINED and fabs(v[j]) > 0.1 * size_of(s, j)
-        if large or fabs(v[j]) * s.system.scale[j] > least:
-            s.certificate.marks[j] = mark
-
-
-cdef int probe(Solve* s, double* v, bint curved, char if_flat) noexcept nogil:
-    """Look along v, as far as the parameters are large. `curved` says that the metric sees a bowl there.
-
-    Where f is flat on one side and rises on the other, it has only been approaching a limit.
-    """
-    cdef double relative = 0, predicted = 0, level = 16 * s.scales.noise + 1e-12 * s.scales.reference, length
-    for j in range(s.d):
-        if v[j]:
-            relative = max(relative, fabs(v[j]) / max(size_of(s, j), fabs(v[j]) * 1e-30))
-    if not 0 < relative < INFINITY:
-        return 0
-    rescale(v, 0.9 / relative, s.d)
-    if not curved:  # A null direction is known only so well.
-        level += DBL_EPSILON * weighted_norm(s.system.scale, v, s.d) ** 2
-    shape = shape_along(s, v, 1, level)
-    if shape != BOWL and shape != LOWER and curved:  # An estimate near zero has no size to go by.
-        predicted = -s.system.solver.model_decrease(&s.system, v) - dot(s.here.g, v, s.d)
-        length = sqrt(1e4 * level / predicted)
-        if 1 < length < INFINITY and s.certificate.highest_rise <= 10 * predicted + level:
-            shape = shape_along(s, v, length, 1e2 * level)
-    if shape == LOWER:
-        return jump_to_trial(s)
-    if shape == SLOPE:
-        mark_along(s, v, RUNS_OFF)
-        return DIVERGED
-    if shape == FLAT and if_flat != UNMARKED:
-        mark_along(s, v, if_flat)
-    return NO_EFFECT if shape == FLAT and if_flat == WITHOUT_EFFECT else 0
-
-
-# Whether a stationary point is a minimum that the data determine. Each check gives 0 if it finds nothing,
-# MOVED if it found a lower point and went there, or the status with which the solve fails.
-
-cdef enum:
-    LONG_SOLVE = 30     # Iterations, next to which a Hessian is cheap
-    LONG_STREAK = 8
-
-
-cdef bint has_long_steps(Solve* s) noexcept nogil:
-    """Whether some parameter's step is neither small nor dying away. Those steps are left in `probe`."""
-    cdef double step, small = max(s.tol, 1e-6)
-    cdef bint suspect = False
-    for j in range(s.d):
-        step = fabs(s.step.direction[j])
-        s.certificate.probe[j] = 0
-        if step > small * size_of(s, j) and step > 0.1 * fabs(s.newton.last_step[j]):
-            s.certificate.probe[j], suspect = s.step.direction[j], True
-    return suspect
-
-
-cdef int check_weak(Solve* s) noexcept nogil:
-    """Look at the parameters that f hardly depends on, since rounding may have hidden their slopes."""
-    cdef double weak = 1e-10 * s.scales.reference
-    cdef bint suspect
-    cdef int verdict = 0
-    cdef char if_flat = WITHOUT_EFFECT
-    if not s.problem.squares and s.here.magnitude < 1e-10 * (s.scales.first_value - s.here.f):
-        weak, if_flat = 1e-4 * (s.scales.first_value - s.here.f), UNMARKED  # f itself has faded away.
-    for turn in range(2):  # Along the way that was travelled, then away from zero
-        suspect = False
-        for j in range(s.d):
-            s.certificate.probe[j] = 0
-            effect = (s.system.scale[j] * size_of(s, j)) ** 2
-            if may_move(&s.system, j) and not s.certificate.marks[j] and effect < weak:
-                s.certificate.probe[j], suspect = s.here.coordinates[j] if turn else travel(s, j), True
-        verdict = probe(s, s.certificate.probe, True, if_flat) if suspect else 0
-        if verdict or not suspect:
-            break
-    return verdict
-
-
-cdef bint has_grown_into_null_space(Solve* s) noexcept nogil:
-    """Whether the marked parameters all grew until only their ratios matter, as a and k in a·t/(k + t)."""
-    cdef bint known = False
-    for j in range(s.d):
-        s.certificate.probe[j] = s.here.coordinates[j] if s.certificate.marks[j] else 0
-        if s.certificate.marks[j]:
-            if fabs(s.here.coordinates[j]) < 1e4 * fabs(s.start.coordinates[j]):
-                return False
-            known |= s.start.coordinates[j] != 0
-    length = weighted_norm(s.system.scale, s.certificate.probe, s.d)
-    s.system.solver.null_part(&s.system, s.certificate.probe)
-    return known and weighted_norm(s.system.scale, s.certificate.probe, s.d) > 0.9 * length
-
-
-cdef int check_null_space(Solve* s, bint exact) noexcept nogil:
-    """Name the redundant parameters, unless the curvature vanished because they ran off."""
-    if s.system.least > s.system.cutoff:
-        return 0
-    for j in range(s.d):
-        s.certificate.probe[j] = pseudorandom(j) * s.system.inverse_scale[j]
-    if not s.system.solver.null_part(&s.system, s.certificate.probe):
-        return 0
-    mark_along(s, s.certificate.probe, UNDETERMINED)
-    if exact:
-        return 0
-    if has_grown_into_null_space(s):
-        for j in range(s.d):
-            s.certificate.marks[j] = RUNS_OFF if s.certificate.marks[j] else UNMARKED
-        return DIVERGED
-    for turn in range(2):
-        for j in range(s.d):
-            s.certificate.probe[j] = s.here.coordinates[j] if turn else travel(s, j)
-        s.system.solver.null_part(&s.system, s.certificate.probe)
-        for j in range(s.d):
-            if not s.certificate.marks[j]:
-                s.certificate.probe[j] = 0
-        if verdict := probe(s, s.certificate.probe, False, UNMARKED):
-            return verdict
-    return 0
-
-
-cdef double least_natural_pivot(Solve* s) noexcept nogil:
-    """At the spare point; NaN if the metric is not finite there."""
-    cdef LinearSolver* solver = s.system.solver
-    if not evaluate_point(s.evaluator, NATURAL, &s.spare):
-        return NAN
-    load_system(&s.system, &s.spare, NATURAL, s.bounds.held)
-    s.system.solver.factor(&s.system, 0, NULL)
-    least = s.system.least
-    load_system(&s.system, &s.here, s.metric, s.bounds.held)
-    s.system.solver, s.system.least = solver, 0
-    return least
-
-
-cdef bint has_become_singular(Solve* s) noexcept nogil:
-    """Whether the natural metric is singular here, but not at a point without pattern near the start."""
-    copy_point(s.space, &s.spare, &s.here)
-    if not least_natural_pivot(s) < 1e-12:
-        return False
-    for j in range(s.d):
-        size = s.start.coordinates[j] or min(fabs(s.here.coordinates[j]), 1)
-        s.certificate.probe[j] = 0 if s.bounds.fixed[j] else 0.05 * pseudorandom(j) * size
-    plus(s.space, &s.spare, &s.start, 1, s.certificate.probe, &s.bounds)
-    return least_natural_pivot(s) > 1e-10
-
-
-cdef inline bint has_grown(Solve* s, Py_ssize_t j, double growth, double whole) noexcept nogil:
-    """By this factor; or by less, if its effect now dwarfs the `whole` effect of x, so that others cancel it."""
-    if fabs(s.here.coordinates[j]) * s.system.scale[j] > 1e3 * whole:
-        growth = 100
-    return 0 < growth * fabs(s.start.coordinates[j]) < fabs(s.here.coordinates[j])
-
-
-cdef int check_growth(Solve* s, double least) noexcept nogil:
-    """If the metric became singular only as some parameters grew, they have run off along a curved valley."""
-    cdef bint comparable = s.problem.predicts and s.problem.stores_metric, grown = False
-    cdef double growth = 1e6 if comparable else 1e10, whole = INFINITY
-    if s.problem.linear or least > 1e-6:
-        return 0
-    if comparable:
-        s.system.solver.multiply(&s.system, s.here.coordinates, s.certificate.probe)
-        whole = sqrt(fabs(dot(s.certificate.probe, s.here.coordinates, s.d)))
-    for j in range(s.d):
-        grown |= has_grown(s, j, growth, whole)
-    if not (grown and (has_become_singular(s) if comparable else least < 1e-9)):
-        return 0
-    for j in range(s.d):
-        s.certificate.marks[j] = RUNS_OFF if has_grown(s, j, growth, whole) else s.certificate.marks[j]
-    return DIVERGED
-
-
-cdef bint is_insensitive(Solve* s, Py_ssize_t j) noexcept nogil:
-    return s.system.scale[j] == 0 and not s.bounds.fixed[j] and not s.certificate.marks[j]
-
-
-cdef void excuse_by_held(Solve* s) noexcept nogil:
-    """A parameter may lack effect only because another is held, as a rate does whose amplitude is zero."""
-    for j in range(s.d):
-        s.certificate.probe[j] = 0
-        if s.bounds.held[j] and s.system.scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
-            s.certificate.probe[j] = copysign(1e-3 * sqrt(s.here.magnitude or 1) / s.system.scale[j], s.here.g[j])
-    plus(s.space, &s.trial, &s.here, 1, s.certificate.probe, NULL)
-    if evaluate_trial(s):
-        for j in range(s.d):
-            if is_insensitive(s, j) and s.trial.g[j]:
-                s.certificate.marks[j] = UNDETERMINED
-
-
-cdef void excuse_unused_entries(Solve* s) noexcept nogil:
-    """An array may have entries that no row reads."""
-    cdef const Py_ssize_t* offset = s.evaluator.offset
-    cdef Py_ssize_t j, k, alive
-    cdef bint found = False
-    set_zero(s.certificate.probe, s.d)
-    for k in range(s.evaluator.variables):
-        alive = 0
-        for j in range(offset[k], offset[k + 1]):
-            alive += s.system.scale[j] != 0
-        for j in range(offset[k], offset[k + 1]):
-            if alive and is_insensitive(s, j):
-                s.certificate.probe[j], found = fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1), True
-    found = found and shape_along(s, s.certificate.probe, 1e3, s.scales.noise) == FLAT
-    if found and shape_along(s, s.certificate.probe, 0.9, s.scales.noise) == FLAT:
-        for j in range(s.d):
-            if s.certificate.probe[j]:
-                s.certificate.marks[j] = UNDETERMINED
-
-
-cdef bint is_flat_bottomed(Solve* s, Py_ssize_t j) noexcept nogil:
-    """Whether the parameter is at a minimum of higher order, as x is in x⁴ at zero."""
-    cdef double* v = s.certificate.probe
-    set_zero(v, s.d)
-    v[j] = 0.5 * (size_of(s, j) or 1)
-    return shape_along(s, v, 1, s.scales.noise) == BOWL and shape_along(s, v, 1e-3, s.scales.noise) != LOWER
-
-
-cdef int check_insensitive(Solve* s, bint exact) noexcept nogil:
-    """A parameter to which f does not respond at all has not been fitted."""
-    cdef Py_ssize_t j, insensitive = 0
-    cdef int verdict = 0
-    for j in range(s.d):
-        insensitive += is_insensitive(s, j)
-    if insensitive and not exact:
-        if s.bounds.any:
-            excuse_by_held(s)
-        excuse_unused_entries(s)
-    for j in range(s.d if insensitive else 0):
-        if is_insensitive(s, j):
-            if exact:
-                s.certificate.marks[j] = UNDETERMINED
-            elif verdict or not is_flat_bottomed(s, j):
-                s.certificate.marks[j], verdict = WITHOUT_EFFECT, NO_EFFECT
-    return verdict
-
-
-cdef int check_edge(Solve* s) noexcept nogil:
-    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
-    cdef bint suspect = False
-    if s.problem.squares or not s.problem.likelihood or s.iterations == 0 or s.here.name != NATURAL:
-        return 0
-    if first_bound(s, s.step.direction) < 100:  # The edge is a bound, which the last step will reach.
-        set_multiple(s.step.direction, max(first_bound(s, s.step.direction), 1), s.step.direction, s.d)
-        return 0
-    for j in range(s.d):
-        diagonal, s.certificate.probe[j] = diagonal_entry(&s.system, &s.here, j), 0
-        if fabs(s.here.g[j]) * size_of(s, j) > 1e-3 and (
-            diagonal > 1.2 * diagonal_entry(&s.system, &s.trial, j)
-            or diagonal * travel(s, j) ** 2 > 1e8 * s.problem.pieces
-        ):
-            s.certificate.probe[j], suspect = copysign(0.1 * s.system.inverse_scale[j], s.here.g[j]), True
-    if not suspect:
-        return 0
-    predicted = -s.system.solver.model_decrease(&s.system, s.certificate.probe)
-    if not predicted > 1e3 * s.scales.noise:
-        return 0
-    if not rise_along(s, 1, s.certificate.probe) < 0.05 * predicted or s.step.clipped:
-        return 0
-    mark_along(s, s.certificate.probe, RUNS_OFF)
-    return EDGE
-
-
-cdef bint may_be_saddle(Solve* s) noexcept nogil:
-    """Whether the exact Hessian is worth its cost.
-
-    Saddles repel the natural metric's steps, so these reach one only along a line of symmetry: some
-    parameter stays where it began, or two move alike.
-    """
-    cdef System* m = &s.system
-    if s.problem.linear or m.solver.is_iterative:
-        return False
-    if s.iterations > LONG_SOLVE or s.iterations < 2 or m.least < DOUBTFUL_PIVOT or s.problem.pieces <= 2 * s.d:
-        return True
-    for i in range(s.d):
-        if s.bounds.held[i]:
-            continue
-        distance = fabs(travel(s, i))
-        if (distance * m.scale[i]) ** 2 <= 1e-12 * s.scales.reference:
-            return True
-        for j in range(i if s.d <= 200 else 0):
-            if fabs(fabs(travel(s, j)) - distance) <= 1e-8 * distance:
-                return True
-    return False
-
-
-cdef int check_curvature(Solve* s) noexcept nogil:
-    """Leave along a direction of negative curvature, if the loaded Hessian has one."""
-    cdef System* m = &s.system
-    cdef double length = INFINITY
-    cdef bint blocked = False
-    if not m.solver.least_pivot(m, -1e-7) < -1e-7:
-        return 0
-    m.solver.least_direction(m, s.certificate.probe)
-    for j in range(s.d):
-        if s.certificate.probe[j]:
-            length = min(length, (size_of(s, j) or 1) / fabs(s.certificate.probe[j]))
-    length = max(length, sqrt(s.here.magnitude / -m.least))
-    for attempt in range(40):
-        for j in range(2):
-            if place_trial(s, -length if j else length, s.certificate.probe) and evaluate_trial(s):
-                if s.trial.f < s.here.f - s.scales.noise:
-                    return jump_to_trial(s)
-            blocked = s.step.clipped or (j and blocked)
-        length *= 0.25
-        if -m.least * length * length < s.scales.noise:
-            break
-    return SADDLE if m.least < -1e-4 and not blocked and attempt > 2 else 0
-
-
-cdef int check_hessian(Solve* s) noexcept nogil:
-    """`check_curvature` from a solve in the natural metric, which is left loaded unless the point moves."""
-    cdef LinearSolver* solver = s.system.solver
-    copy_point(s.space, &s.spare, &s.here)
-    if not evaluate_point(s.evaluator, HESSIAN, &s.spare):
-        return 0
-    load_system(&s.system, &s.spare, HESSIAN, s.bounds.held)
-    s.system.solver.factor(&s.system, 0, NULL)
-    if s.system.least < 0 and is_doubtful(&s.system):
-        s.system.solver.refine(&s.system, 0, NULL)
-    verdict = check_curvature(s)
-    if verdict != MOVED:
-        load_system(&s.system, &s.here, s.metric, s.bounds.held)
-        s.system.solver = solver
-    return verdict
-
-
-cdef bint has_underflowed(Solve* s) noexcept nogil:
-    """Whether the model's values or derivatives are so small, yet not zero, that their squares vanish."""
-    cdef double magnitude = s.here.magnitude
-    for j in range(s.d if s.problem.squares else 0):
-        if magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * s.system.scale[j] < 1e-140:
-            return True
-        if s.here.name == NATURAL and diagonal_entry(&s.system, &s.here, j) < DBL_MIN and not s.bounds.held[j]:
-            if fabs(s.here.g[j] * s.here.coordinates[j]) > 1e-12 * magnitude:
-                return True
-    return False
-
-
-cdef int certify(Solve* s) noexcept nogil:
-    """CONVERGED, MOVED or a failure, at a point whose decrement is negligible."""
-    cdef bint exact = s.problem.squares and s.here.f <= 100 * s.scales.floor  # Nothing is lower than a perfect fit.
-    cdef bint suspect = s.metric == NATURAL and not exact and may_be_saddle(s)
-    cdef double least = s.system.least
-    memset(s.certificate.marks, UNMARKED, s.d)
-    if has_underflowed(s):
-        return TOO_SMALL
-    verdict = check_edge(s) or check_null_space(s, exact)
-    if not exact:
-        if verdict == 0 and (s.metric == HESSIAN or suspect):
-            verdict = check_hessian(s) if suspect else check_curvature(s)
-        if verdict == 0 or verdict == SADDLE:  # A saddle with no way out may be a plateau.
-            verdict = check_weak(s) or verdict
-        if verdict == 0 and has_long_steps(s):
-            verdict = probe(s, s.certificate.probe, True, UNDETERMINED)
-        verdict = verdict or check_growth(s, least)
-    return verdict or check_insensitive(s, exact) or CONVERGED
-
-
-# A minimum may lie on a kink, as when a breakpoint meets a data point. No gradient vanishes there, but the
-# slope in one parameter changes sign. That parameter is pinned while the others converge.
-
-cdef enum: MOST_PINNED = 200  # With more parameters, looking at each would take too long.
-
-
-cdef double slope_beyond(Solve* s, Py_ssize_t j, double change) noexcept nogil:
-    """The slope in parameter j after changing it alone, as a multiple of the slope here."""
-    set_zero(s.certificate.probe, s.d)
-    s.certificate.probe[j] = change
-    return s.trial.g[j] / s.here.g[j] if place_trial(s, 1, s.certificate.probe) and evaluate_trial(s) else NAN
-
-
-cdef bint is_at_kink(Solve* s, Py_ssize_t j, double within) noexcept nogil:
-    """Whether the slope in j jumps to the other sign just downhill. If so, `trial` is put there."""
-    cdef const double* scale = s.system.scale
-    cdef double near = 0, far = copysign(within, -s.here.g[j]), middle, jump
-    cdef double smooth = scale[j] * within  # How far a scaled slope may change without a kink
-    if not slope_beyond(s, j, far) < 0 or fabs(s.trial.g[j] - s.here.g[j]) < 10 * scale[j] * smooth:
-        return False
-    while fabs(far - near) > 1e-14 * size_of(s, j) + 1e-9 * within:
-        middle = 0.5 * (near + far)
-        near, far = (near, middle) if slope_beyond(s, j, middle) < 0 else (middle, far)
-    slope_beyond(s, j, far)
-    jump = fabs(s.trial.g[j] - s.here.g[j]) / scale[j]
-    for i in range(s.d):  # Along an oblique kink, f might still fall.
-        if i != j and fabs(s.trial.g[i] - s.here.g[i]) * s.system.inverse_scale[i] > 0.01 * jump + 2 * smooth:
-            return False
-    return s.trial.f <= s.here.f + 4 * s.scales.noise + fabs(s.trial.g[j] * (far - near))
-
-
-cdef inline double kink_reach(Solve* s, Py_ssize_t j) noexcept nogil:
-    cdef double size = size_of(s, j)
-    return max(1e-9 * min(size or 1, sqrt(s.here.magnitude) / s.system.scale[j]), 1e-13 * size)
-
-
-cdef bint pin_kinks(Solve* s) noexcept nogil:
-    """Move to a kink that the steps have been crossing, and pin its parameter. False if there is none."""
-    for j in range(s.d if s.d <= MOST_PINNED and s.iterations < s.max_iter else 0):
-        within = kink_reach(s, j) + 4 * fabs(s.newton.last_step[j])
-        if may_move(&s.system, j) and s.here.g[j] and is_at_kink(s, j, within):
-            s.bounds.pinned[j] = s.bounds.any = True
-            jump_to_trial(s)
-            return True
-    return False
-
-
-cdef bint release_pins(Solve* s) noexcept nogil:
-    """Free each pinned parameter whose kink no longer holds it. False if all hold."""
-    cdef bint released = False
-    for j in range(s.d if s.bounds.any else 0):
-        if s.bounds.pinned[j] and s.here.g[j] and not is_at_kink(s, j, kink_reach(s, j)):
-            s.bounds.pinned[j], s.region.radius, released = False, 0, True
-    return released
-
-
 # Whether the decrement is small enough for the certificate to be asked.
 
-cdef inline bint may_be_rounding(Solve* s) noexcept nogil:
-    """Rounding excuses no large decrement where f can fall without limit, as when a variance collapses."""
-    if s.problem.squares or not (s.problem.likelihood or s.here.f < 0):
-        return True
-    return s.newton.decrement <= 1e-4 * (1 if s.problem.likelihood else s.here.magnitude)
+cdef double NEGLIGIBLE = 1e-4       # Of the unit of f: a step of a hundredth of a standard error
+cdef double LONG_STEP = 1e-6        # Of a parameter's size. Shorter ones would take it nowhere.
+cdef double DYING = 0.1             # Steps to a regular minimum end by shrinking faster than this.
+cdef double CURVED_VALLEY = 1e-5    # Below this pivot, only its very floor shows whether a Hessian is singular.
+cdef double FORESIGHT = 100         # The most tolerances that the last step is trusted to cover
+cdef double MANY_PIECES = 1e4       # With so many, a pass is worth saving whatever the parameters' sizes.
+
+
+cdef double negligible(Solve* s) noexcept nogil:
+    """The most that rounding may excuse: far less than a standard error.
+
+    A perfect fit has none. There it is the last digits of the model, as measured by the start, or else by the
+    lesser of the fall and the answer: a start may be far off, and a parameter may fly off.
+    """
+    cdef double start = min(weighted_norm(s.system.scale, s.start.coordinates, s.d), s.scales.first_extent)
+    if s.problem.likelihood:
+        return NEGLIGIBLE
+    s.system.solver.multiply(&s.system, s.here.coordinates, s.newton.work)
+    size = min(fall_so_far(s), fabs(dot(s.newton.work, s.here.coordinates, s.d)))
+    return max(NEGLIGIBLE * unit_of_f(s), DBL_EPSILON * size, (RESOLUTION * start) ** 2)
+
+
+cdef bint is_stationary_within(Solve* s, double rounding) noexcept nogil:
+    s.newton.limit = min(rounding, negligible(s))
+    return s.newton.decrement <= s.newton.limit and not s.system.truncated
+
+
+cdef inline bint has_long_steps(Solve* s) noexcept nogil:
+    for j in range(s.d):
+        if fabs(s.step.direction[j]) > max(max(LONG_STEP, s.tol) * size_of(s, j), DYING * fabs(s.newton.last_step[j])):
+            return True
+    return False
 
 
 cdef inline bint is_stationary(Solve* s) noexcept nogil:
     cdef double wanted = s.tol * s.tol * s.scales.reference, decrement = s.newton.decrement
+    s.newton.limit = wanted
     if s.system.truncated:
         return False
-    if decrement <= s.scales.floor and may_be_rounding(s):
-        return True
-    if s.metric == HESSIAN and s.system.least < 1e-5 and not s.system.solver.is_iterative:
-        return False  # Only on the very floor of a curved valley does the Hessian show whether it is level.
-    if decrement > DBL_EPSILON * s.scales.reference and s.tol > 1e-7 and has_long_steps(s):
+    if decrement <= s.scales.floor:
+        return decrement <= wanted or is_stationary_within(s, s.scales.floor)
+    if s.metric == HESSIAN and s.system.least < CURVED_VALLEY and not (s.system.solver.is_iterative or s.is_second):
+        return False
+    if s.tol > HALF_THE_DIGITS and decrement > DBL_EPSILON * s.scales.reference and has_long_steps(s):
         return False  # A loose tolerance must not hide a parameter that is running off.
     if decrement <= wanted:
         return True
     # The last step is still to be taken, and will shrink the distance as the one before did. That saves a
     # pass, where it is safe: on many rows, or if the step is tiny already.
-    if not (decrement <= 1e4 * wanted and decrement * decrement <= wanted * s.newton.last_decrement):
+    if not (decrement <= FORESIGHT**2 * wanted and decrement * decrement <= wanted * s.newton.last_decrement):
         return False
-    for j in range(s.d if s.problem.pieces < 1e4 else 0):
-        if fabs(s.step.direction[j]) > 200 * s.tol * fabs(s.here.coordinates[j]):
+    for j in range(s.d if s.problem.pieces < MANY_PIECES else 0):
+        if fabs(s.step.direction[j]) > 2 * FORESIGHT * s.tol * fabs(s.here.coordinates[j]):
             return False
+    s.newton.limit = FORESIGHT**2 * wanted
     return True
 
 
-cdef bint is_stationary_within_rounding(Solve* s) noexcept nogil:
-    """The test for a point from which no step leads lower."""
-    cdef double noise = min(s.scales.noise, 2e-5 * s.here.magnitude)
-    if s.system.truncated or not may_be_rounding(s):
-        return False
-    if s.newton.decrement <= max(1e-12 * s.scales.reference, 100 * s.scales.floor, noise):
-        return True
+# A second solve of the same problem, which looks elsewhere while the first keeps its point and its factor.
+
+from libc.math cimport expm1, log, log1p, pow, rint
+
+cdef enum:
+    MOVED = -1              # In place of a status: a lower point was found, and the solve goes on from there.
+    LONG_DESCENT = 200      # Iterations. Few solves that take more ever converge.
+
+cdef double SECOND_TOL = 1e-7   # Its square is well below the resolution.
+cdef double START_SHIFT = 0.1   # Of each parameter: enough to break a symmetry, and to stay the user's start
+cdef double SHORT_STRIDE = 0.5  # Of a parameter's size, so that it keeps its sign at first
+
+
+cdef Solve* second_solve(Solve* s, Py_ssize_t max_iter, double stride) noexcept nogil:
+    """Made when first needed. NULL if there is no memory for it, which stops the first."""
+    if s.second == NULL:
+        with gil, <Owner>s.clock.owner:
+            made = <Solve*>allocate(&(<Owner>s.clock.owner).arena, sizeof(Solve))
+            prepare_solve(made, s.evaluator, (<Workspace>s.clock.owner).plan)
+            s.second, made.is_second = made, True
+    if (second := s.second) != NULL:
+        second.problem, second.tol, second.max_iter, second.region.stride = s.problem, SECOND_TOL, max_iter, stride
+        second.bounds.low, second.bounds.high, second.method.has_trust_region = s.bounds.low, s.bounds.high, True
+        memcpy(second.bounds.fixed, s.bounds.fixed, s.d)
+    return second
+
+
+cdef void descend_from_here(Solve* second, int metric, double first_value) noexcept nogil:
+    second.metric = second.problem.first_metric = metric
+    copy_point(second.space, &second.start, &second.here)
+    forget(second, first_value)
+    descend(second)
+
+
+cdef System* factor_aside(Solve* s, int metric, const char* held) noexcept nogil:
+    """That metric here, without those parameters. NULL if it is not finite."""
+    cdef Solve* second = second_solve(s, 0, 0)
+    if second == NULL:
+        return NULL
+    m = &second.system
+    copy_point(s.space, &second.here, &s.here)
+    if not evaluate_point(s.evaluator, pass_of(s, metric), &second.here):
+        return NULL
+    load_system(m, &second.here, metric, held)
+    m.solver.factor(m, 0, NULL)
+    if may_hide_zero(m):
+        m.solver.refine(m, 0, NULL)
+    return m
+
+
+cdef int jump(Solve* s, const Point* point) noexcept nogil:
+    """Go to a point that no model of f predicted."""
+    memset(s.certificate.marks, UNMARKED, s.d)
+    if s.iterations >= s.max_iter:
+        return MAX_ITER
+    copy_point(s.space, &s.trial, point)
+    if not evaluate_trial(s):
+        return STALLED
+    s.newton.last_decrement = 0
+    set_zero(s.newton.last_step, s.d)
+    reset_region(s)
+    move(s)
+    return MOVED
+
+
+cdef int try_from(Solve* s, const Point* origin, const double* step, double stride, char* held) noexcept nogil:
+    """Solve from origin + step, at first without the parameters `held`. MOVED if that ends lower, or else 0."""
+    cdef Solve* second = second_solve(s, LONG_DESCENT, stride)
+    cdef int metric = s.problem.first_metric
+    if second == NULL:
+        return 0
+    plus(s.space, &second.here, origin, 1, step, &s.bounds)
+    if not evaluate_point(s.evaluator, pass_of(s, metric), &second.here):
+        return 0
+    for turn in range(1 if held == NULL else 0, 2):
+        memcpy(second.bounds.fixed, s.bounds.fixed if turn else held, s.d)
+        descend_from_here(second, metric, second.here.f)
+    return jump(s, &second.here) if second.here.f < s.here.f - resolution(s) - NEGLIGIBLE * unit_of_f(s) else 0
+
+
+cdef int start_again(Solve* s, int attempt) noexcept nogil:
+    """Beside the start, first with short strides and then with any. Where a solve goes wrong is much a matter of luck."""
     for j in range(s.d):
-        if not fabs(s.step.direction[j]) <= 1e-10 * fabs(s.here.coordinates[j]):
-            return False
+        shift = START_SHIFT * pseudorandom(j + attempt * s.d) * (s.start.coordinates[j] or 1)
+        s.newton.work[j] = 0 if s.bounds.fixed[j] else shift
+    return try_from(s, &s.start, s.newton.work, INFINITY if attempt else SHORT_STRIDE, NULL)
+
+
+cdef int cross_infinity(Solve* s, Py_ssize_t j, const Point* further) noexcept nogil:
+    """A valley that follows powers of parameter j goes on where that has the other sign, as a + b·xᶜ does at c = 0."""
+    x, far = s.here.coordinates, further.coordinates
+    cdef double ratio = -sqrt(fabs((s.start.coordinates[j] or 1) / x[j]))
+    for i in range(s.d):
+        power = rint(log(far[i] / x[i]) / log(far[j] / x[j]))
+        s.newton.work[i] = x[i] * (pow(ratio, power) - 1) if isfinite(power) else 0
+    return try_from(s, &s.here, s.newton.work, 0, NULL)
+
+
+# A walk along a valley: one parameter is moved ever further, and after each leg f is minimised over the rest.
+
+cdef enum:
+    MOST_LEGS = 40          # Enough to come back from 10³⁰
+    LEG_ITERATIONS = 30     # A leg ends close to the valley's floor.
+
+cdef double NUDGE = 1e-3            # Of a parameter's size: a cubic term already shows, and no barrier is jumped.
+cdef double LONGEST_STRIDE = 30     # From one leg to the next: a quadratic rise grows by less than ABRUPT.
+cdef double SHORTEST_STRIDE = 1.2   # An exponential tail, too, then grows by less than ABRUPT.
+cdef double ABRUPT = 1e4            # A rise of so many resolutions ends a level stretch without warning.
+
+cdef enum End:
+    LEVEL, LOWER, RISE, ABRUPT_RISE, BOUND
+
+cdef struct Walk:
+    End end
+    double reach        # How far f stayed level
+    bint is_shrinking   # Whether it ended on the way to zero, before the parameter was as small as at the start
+
+
+cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target, double nudge) noexcept nogil:
+    """The least rise of f with parameter j there, or 0 if that cannot be told from none."""
+    c, x, step = s.certificate, s.certificate.last.coordinates, s.newton.work
+    cdef double share = (target - x[j]) / c.leg[j], power = log(target / x[j]) / log1p(-c.leg[j] / x[j])
+    second.here.f = INFINITY
+    for guess in range(3):  # The valley may be straight, a power law, or along this parameter alone.
+        for i in range(s.d):
+            curved = x[i] * expm1(power * log1p(-c.leg[i] / x[i])) if guess == 1 else NAN
+            step[i] = 0 if guess == 2 else curved if isfinite(curved) else share * c.leg[i]
+            step[i] += nudge * pseudorandom(i) * min(natural_length(s, i), fabs(x[i]))
+            second.bounds.fixed[i] = s.bounds.fixed[i] or c.state[i] == REDUNDANT or i == j
+            step[i] = target - x[j] if i == j else 0 if second.bounds.fixed[i] else step[i]
+        plus(s.space, &second.trial, &c.last, 1, step, &s.bounds)
+        if evaluate_point(s.evaluator, s.here.name, &second.trial) and second.trial.f < second.here.f:
+            second.here, second.trial = second.trial, second.here
+        if second.here.f <= s.here.f + resolution(s) + nudge * s.scales.reference:
+            break
+    if second.here.f == INFINITY:
+        return INFINITY
+    descend_from_here(second, s.metric, s.scales.first_value)
+    rise, blur = second.here.f - s.here.f, max(resolution(s), NOISE_MARGIN * second.scales.noise)
+    if rise < -blur:
+        return rise if rise < -NOISE_MARGIN * rounding_of_f(s, &second.here) else 0
+    return rise if rise > blur + (0 if second.system.guessed else second.newton.decrement) else 0
+
+
+cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smallest) noexcept nogil:
+    """Until f rises, or has been level for that far. Towards zero it first goes by factors, to `smallest`."""
+    cdef Solve* second = second_solve(s, LEG_ITERATIONS, 0)
+    c, x, natural = s.certificate, s.here.coordinates[j], natural_length(s, j) or INFINITY
+    cdef Walk found = Walk(LEVEL, 0, sign * x < 0)
+    cdef double unit = fabs(x) or min(span_of(s, j), natural), stride = LONGEST_STRIDE, lowest = 0
+    cdef double gone = max(NUDGE * min(natural / unit, 1) / stride, DBL_EPSILON)
+    cdef double gentle = ABRUPT * max(resolution(s), RESOLUTION * fall_so_far(s) * has_faded(s))
+    copy_point(s.space, &c.last, &s.here)
+    set_multiple(c.leg, sign * gone * unit / c.direction[j], c.direction, s.d)
+    for _ in range(MOST_LEGS if second != NULL else 0):
+        if leaves_bounds(&s.bounds, c.last.coordinates, j, sign):
+            return Walk(LOWER if lowest else BOUND, found.reach, False)
+        ahead = gone * stride if found.is_shrinking or lowest else min(gone * stride, farthest / unit)
+        target = x / (1 + ahead) if found.is_shrinking else x + sign * unit * ahead
+        target = clip(target, s.bounds.low[j], s.bounds.high[j])
+        rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
+        if rise > gentle:
+            rise = profile_at(s, second, j, target, 0)
+        if s.clock.stop or (lowest and not rise < lowest):
+            break
+        if rise > gentle and found.reach and stride > SHORTEST_STRIDE:
+            stride = sqrt(stride)
+            continue
+        if rise > 0:
+            return Walk(ABRUPT_RISE if rise > gentle else RISE, found.reach, found.is_shrinking)
+        for i in range(s.d):
+            c.leg[i] = minus(s.space, &second.here, &c.last, i)
+        copy_point(s.space, &c.last, &second.here)
+        gone, lowest, found.end, found.reach = ahead, rise, LOWER if rise else LEVEL, fabs(target - x)
+        if found.is_shrinking and fabs(target) <= smallest and not lowest:
+            found.is_shrinking, gone = False, 2 / stride  # Then on through zero
+        if not (found.is_shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
+            break
+    return found
+
+
+# Whether a point at which the steps have ended is a minimum that the data determine. The checks only choose
+# the directions that are in doubt, at next to no cost; `follow` then asks f itself. Each gives 0 if it finds
+# nothing, MOVED if it found a lower point and went there, or the status with which the solve fails.
+
+cdef enum:
+    MOST_WEAK = 16          # Parameters to follow. More are weak only by chance, or for one reason.
+    MOST_DIRECTIONS = 4     # The first is a mixture of all that lack curvature.
+    FEW = 8                 # Parameters. With more, a long walk costs as much as hundreds of solves.
+    LONG_SOLVE = 30         # Iterations, next to which a Hessian is cheap
+    MOST_COMPARED = 200     # Parameters whose paths are compared in pairs
+
+cdef double WEAK = 1e-11            # Of the reference: the most effect that an exponential tail has when it stops
+cdef double FAR = 4096              # A parameter's growth that is no mere correction of its start
+cdef double PLATEAU = 0.02          # Of its size: a parameter that can move further is undetermined.
+cdef double TAKES_PART = 1e-6       # Of a direction's scaled length: smaller entries are its rounding error.
+cdef double CLEAR_PIVOT = 1e-3      # A direction with more curvature is no weaker than its parameters are.
+cdef double HESSIAN_BLUR = 1e-7     # The slope that remains gives a level valley this much scaled curvature.
+cdef double UNSETTLED = 1.2         # A regular metric changes by a far smaller factor in the last step.
+cdef double INFLATED = 1e8          # Of the reference: more effect than a regular metric gives a parameter's path
+cdef double UNDERFLOWS = 1e-140     # The square of a residual this small leaves no digits for the tolerance.
+
+cdef enum: OPEN, SETTLED, REDUNDANT  # Of a parameter: not yet judged; held or followed; followed along a level valley
+
+cdef struct Certificate:
+    char* marks         # What it found about each parameter
+    char* state
+    char* is_sound      # Whether each seems weak only because its estimate is zero
+    double* direction   # The one in doubt
+    Point last          # The furthest point of a walk at which f had not risen
+    double* leg         # The step that led there
+
+
+cdef Certificate* new_certificate(Arena* arena, Space space) except NULL:
+    cdef Certificate* c = <Certificate*>allocate(arena, sizeof(Certificate))
+    c.marks, c.direction, c.leg = <char*>allocate(arena, 3 * space.d), doubles(arena, space.d), doubles(arena, space.d)
+    c.state, c.is_sound = c.marks + space.d, c.marks + 2 * space.d
+    allocate_point(&c.last, arena, space, 0)
+    return c
+
+
+cdef inline double faint(Solve* s) noexcept nogil:
+    return WEAK * s.scales.reference + ABRUPT * s.scales.noise
+
+
+cdef inline double effect(Solve* s, Py_ssize_t j) noexcept nogil:
+    """How much the metric says that f changes, if this parameter alone moves by its own size."""
+    return (s.system.scale[j] * size_of(s, j)) ** 2
+
+
+cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
+    return effect(s, j) <= faint(s) and not (s.certificate.state[j] or s.certificate.is_sound[j])
+
+
+cdef inline bint was_determined(Solve* s) noexcept nogil:
+    """A Hessian is regular off the floor of any curved valley, so only the natural metric can tell."""
+    return s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s)
+
+
+cdef inline bint has_symmetry(Solve* s, System* m) noexcept nogil:
+    """Whether a metric of many parameters has been singular all along. To follow that would show nothing."""
+    return s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff
+
+
+cdef void mark_along(Solve* s, const double* v, char mark) noexcept nogil:
+    cdef double least = TAKES_PART * weighted_norm(s.system.scale, v, s.d)
+    for j in range(s.d):
+        if fabs(v[j]) * s.system.scale[j] > least:
+            s.certificate.marks[j] = mark
+
+
+cdef bint rises_at(Solve* s, double length) noexcept nogil:
+    """Along the direction in doubt, with nothing adapting."""
+    place_trial(s, length, s.certificate.direction)
+    return not evaluate_trial(s) or s.trial.f > s.here.f + resolution(s)
+
+
+cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
+    """Judge the direction in doubt by f on both sides, as parameter j moves and the rest adapt."""
+    c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
+    cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
+    # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
+    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
+    cdef double extent = max(size, natural_length(s, j)), smallest = (start if has_grown else fabs(x)) / clip(reach, 10, FAR)
+    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
+    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
+    cdef Walk outward = inward
+    cdef bint has_ends
+    if inward.end != LOWER:
+        outward = walk(s, j, copysign(1, x), max(sqrt(FAR) * size * has_limit, reach * extent), 0)
+    if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
+        s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
+        return jump(s, &c.last)
+    if has_limit and outward.end == LEVEL:
+        for i in range(s.d):
+            c.marks[i] = RUNS_OFF if i == j or fabs(c.last.coordinates[i]) > 2 * size_of(s, i) > 0 else c.marks[i]
+        return cross_infinity(s, j, &c.last) or DIVERGED
+    reach, c.state[j] = max(inward.reach, outward.reach), SETTLED
+    if not weak and reach > PLATEAU * extent:
+        # Redundancy has no end and was always there. A peak that has shrunk onto one row is something else.
+        c.state[j] = REDUNDANT
+        if (inward.is_shrinking or outward.end == ABRUPT_RISE) and (has_grown or was_determined(s)):
+            mark_along(s, c.direction, WITHOUT_EFFECT)
+            return NO_EFFECT
+        mark_along(s, c.direction, UNDETERMINED)
+    elif weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
+        has_ends = inward.end == outward.end == ABRUPT_RISE
+        set_zero(c.direction, s.d)
+        c.direction[j] = 0.5 * size
+        c.marks[j] = UNDETERMINED if has_ends or (rises_at(s, 1) and rises_at(s, -1)) else WITHOUT_EFFECT
+    return 0
+
+
+cdef int follow_direction(Solve* s) noexcept nogil:
+    """By the parameter that changes most for its size, and above all by one that has grown or is not an amplitude."""
+    cdef Py_ssize_t j, leader = -1
+    v = s.certificate.direction
+    cdef double best = 0, least = sqrt(TAKES_PART) * weighted_norm(s.system.scale, v, s.d)
+    for j in range(s.d):
+        score = fabs(v[j]) / size_of(s, j) * (1 + log1p(fabs(s.here.coordinates[j] / (s.start.coordinates[j] or 1))))
+        score *= 1 if s.problem.amplitude[j] else LONGEST_STRIDE
+        if fabs(v[j]) * s.system.scale[j] > least and score > best and not s.certificate.state[j]:
+            leader, best = j, score
+    return follow(s, leader, False) if leader >= 0 else 0
+
+
+cdef int excuse_silenced(Solve* s) noexcept nogil:
+    """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
+    cdef bint found = False
+    cdef int verdict = 0
+    c, v, scale = s.certificate, s.certificate.direction, s.system.scale
+    for j in range(s.d):
+        v[j] = 0
+        if s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
+            v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j])
+    plus(s.space, &s.trial, &s.here, 1, v, NULL)
+    for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
+        if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
+            c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
+        v[j] *= not s.bounds.fixed[j]
+    if not found or (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+        return verdict
+    for j in range(s.d if s.d <= FEW else 0):
+        set_zero(v, s.d)
+        v[j] = s.here.coordinates[j] or 1
+        if c.marks[j] and walk(s, j, copysign(1, v[j]), FAR * FAR * span_of(s, j), 0).end == LOWER:
+            return jump(s, &c.last)
+    return 0
+
+
+cdef void excuse_unread(Solve* s) noexcept nogil:
+    """An array may have entries that no row reads."""
+    c, v, scale, offset = s.certificate, s.certificate.direction, s.system.scale, s.evaluator.offset
+    for k in range(s.evaluator.variables):
+        alive = dot(scale + offset[k], scale + offset[k], offset[k + 1] - offset[k])
+        for j in range(offset[k], offset[k + 1]):
+            v[j] = fabs(pseudorandom(j)) * (s.here.coordinates[j] or 1) if alive and not (scale[j] or c.state[j]) else 0
+    for length in (-FAR, -1.0, 1.0, FAR):
+        if place_trial(s, length, v) and not (evaluate_trial(s) and fabs(s.trial.f - s.here.f) <= s.scales.noise):
+            return
+    for j in range(s.d):
+        if v[j]:
+            c.marks[j], c.state[j] = UNDETERMINED, SETTLED
+
+
+cdef void excuse_zeros(Solve* s) noexcept nogil:
+    """An estimate of zero has no size, and so seems weak. It is sound if its slope grows as the metric says."""
+    v, m, distance = s.certificate.direction, &s.system, sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
+    for j in range(s.d):
+        v[j] = distance * pseudorandom(j) * m.inverse_scale[j] if is_weak(s, j) else 0
+    if place_trial(s, 1, v) and evaluate_trial(s):
+        m.solver.multiply(m, s.step.taken, v)
+        for j in range(s.d):
+            s.certificate.is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
+
+
+cdef Py_ssize_t find_weakest(Solve* s) noexcept nogil:
+    """Or -1. The direction is that of all the weak, as they may run off together or have an effect only so."""
+    cdef Py_ssize_t j, weakest = -1
+    for j in range(s.d):
+        s.certificate.direction[j] = s.here.coordinates[j] or pseudorandom(j) if is_weak(s, j) else 0
+        if s.certificate.direction[j] and (weakest < 0 or effect(s, j) < effect(s, weakest)):
+            weakest = j
+    return weakest
+
+
+cdef bint have_run_off(Solve* s) noexcept nogil:
+    """Whether f rises the way that the weak came, and is level beyond. In a walk, others may take over."""
+    v, marks = s.certificate.direction, s.certificate.marks
+    for j in range(s.d):
+        v[j] = travel(s, j) if effect(s, j) <= faint(s) else 0
+    if rises_at(s, 1) or not rises_at(s, DYING - 1):
+        return False
+    for j in range(s.d):
+        marks[j] = RUNS_OFF if v[j] else marks[j]
     return True
 
 
-# Newton or Gauss-Newton steps, until a minimum is certified.
+cdef int check_weak(Solve* s) noexcept nogil:
+    """Follow the parameters that f hardly depends on."""
+    cdef Py_ssize_t j, followed = 0
+    cdef bint is_dead = False
+    marks = s.certificate.marks
+    if find_weakest(s) < 0:
+        return 0
+    if verdict := excuse_silenced(s):
+        return verdict
+    excuse_unread(s)
+    excuse_zeros(s)
+    while (j := find_weakest(s)) >= 0 and (followed < MOST_WEAK or not (is_dead or s.system.scale[j])):
+        if verdict := follow(s, j, True) or s.clock.stop:
+            return verdict
+        if marks[j] == WITHOUT_EFFECT and not is_dead and have_run_off(s):
+            return DIVERGED
+        followed, is_dead = followed + 1, is_dead or marks[j] == WITHOUT_EFFECT
+    for j in range(s.d if is_dead else 0):
+        if marks[j] == WITHOUT_EFFECT or is_weak(s, j):
+            marks[j] = UNDETERMINED if is_perfect(s) else WITHOUT_EFFECT
+    return NO_EFFECT if is_dead and not is_perfect(s) else 0
+
+
+cdef inline bint may_be_inflated(Solve* s) noexcept nogil:
+    """At the edge of a likelihood's domain the natural metric grows without limit, and hides the slope."""
+    for j in range(s.d if has_own_unit(s) and s.here.name == NATURAL and s.iterations else 0):
+        if fabs(s.here.g[j]) * size_of(s, j) > NUDGE and not s.bounds.held[j] and (
+            s.system.scale[j] ** 2 > UNSETTLED * diagonal_entry(&s.system, &s.trial, j)
+            or (s.system.scale[j] * travel(s, j)) ** 2 > INFLATED * s.scales.reference
+        ):
+            return True
+    return False
+
+
+cdef int check_step(Solve* s) noexcept nogil:
+    """The steps to a regular minimum die away, Newton's very fast, and f rises beyond it as the metric says."""
+    cdef double decrement = s.newton.decrement, rise = max(NUDGE**2 * unit_of_f(s), ABRUPT * s.scales.noise)
+    cdef bint is_doubted = has_long_steps(s) or (s.here.name == HESSIAN and s.newton.is_slow)
+    if (s.newton.has_stalled or may_be_inflated(s)) and place_trial(s, sqrt(2 * rise / decrement), s.step.direction):
+        if not evaluate_trial(s):
+            mark_along(s, s.step.direction, AT_EDGE)
+            return EDGE
+        if s.step.clipped and s.trial.f < s.here.f:  # The edge is a bound.
+            return jump(s, &s.trial)
+        is_doubted |= not (s.step.clipped or s.trial.f - s.here.f > DYING * rise)
+    if not is_doubted or s.problem.linear or (s.here.name == HESSIAN and has_symmetry(s, &s.system)):
+        return 0
+    copy(s.certificate.direction, s.step.direction, s.d)
+    return follow_direction(s)
+
+
+cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
+    """One along which the metric curves downward, or too little to be seen within the parameters' sizes."""
+    cdef double least = m.solver.least_pivot(m, -HESSIAN_BLUR) if m.metric == HESSIAN else m.least, longest = 0
+    v = s.certificate.direction
+    if least > (-HESSIAN_BLUR if m.solver.is_iterative else CLEAR_PIVOT):
+        return False
+    for j in range(s.d):
+        v[j] = pseudorandom(j) * m.inverse_scale[j]
+    if least >= -HESSIAN_BLUR and m.solver.null_part(m, v):
+        return True
+    m.solver.least_direction(m, v)
+    for j in range(s.d):
+        longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
+    blur = HESSIAN_BLUR if m.metric == HESSIAN else 0 if m.solver.uses_qr else SUM_ROUNDING * weighted_norm(m.scale, v, s.d) ** 2
+    return not s.problem.linear and (least < blur or least < faint(s) * longest**2)
+
+
+cdef int check_curvature(Solve* s, int metric) noexcept nogil:
+    """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
+    cdef System* m = &s.system
+    for turn in range(MOST_DIRECTIONS if s.d <= FEW and not s.problem.linear else 1):
+        if turn or metric != s.metric or may_hide_zero(m):
+            m = factor_aside(s, metric, s.certificate.state)
+        if m == NULL or not find_flat_direction(s, m):
+            break
+        if s.problem.linear or has_symmetry(s, m):
+            mark_along(s, s.certificate.direction, UNDETERMINED)
+        elif verdict := follow_direction(s):
+            return verdict
+    return 0
+
+
+cdef bint may_be_saddle(Solve* s) noexcept nogil:
+    """Whether a solve in the natural metric calls for the exact Hessian.
+
+    Saddles repel that metric's steps, so these reach one only along a line of symmetry: some parameter stays
+    where it began, or two move alike.
+    """
+    cdef System* m = &s.system
+    if s.metric != NATURAL or s.problem.linear or m.solver.is_iterative or is_perfect(s):
+        return False
+    if not 2 <= s.iterations <= LONG_SOLVE or m.least < DOUBTFUL_PIVOT or s.problem.pieces <= 2 * s.d:
+        return True
+    for i in range(s.d):
+        if not s.bounds.held[i] and (travel(s, i) * m.scale[i]) ** 2 <= RESOLUTION * s.scales.reference:
+            return True
+        for j in range(i if s.d <= MOST_COMPARED and not s.bounds.held[i] else 0):
+            if fabs(fabs(travel(s, j) / travel(s, i)) - 1) <= HALF_THE_DIGITS:
+                return True
+    return False
+
+
+cdef int certify(Solve* s, int status) noexcept nogil:
+    """That status, with which the steps ended, unless a closer look gives another or MOVED."""
+    c, m = s.certificate, &s.system
+    for j in range(s.d):
+        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
+        if s.problem.squares and (  # Values or derivatives so small, yet not zero, that their squares vanish
+            (s.here.magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * m.scale[j] < UNDERFLOWS)
+            or (s.here.name == NATURAL and diagonal_entry(m, &s.here, j) < DBL_MIN and not s.bounds.held[j]
+                and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
+        ):
+            return TOO_SMALL
+    if s.newton.has_stalled or s.iterations > LONG_SOLVE:
+        if rounding_of_f(s, &s.here) > max(ABRUPT * s.scales.noise, negligible(s)):
+            return IMPRECISE
+    if has_faded(s) and not s.problem.squares:  # What is left of f may be the cancellation of larger terms.
+        s.scales.noise += DBL_EPSILON * weighted_norm(m.scale, s.here.coordinates, s.d) ** 2
+    return status if s.bundle.is_vertex else (
+        check_step(s) or check_weak(s) or check_curvature(s, s.metric)
+        or (check_curvature(s, HESSIAN) if may_be_saddle(s) else 0) or status
+    )
+
+
+# No gradient vanishes on a kink. The point is stationary if some weighted mean of the gradients around it does,
+# and otherwise that mean leads along the kinks. This is the proximal bundle method, keeping only the active cuts.
+
+from libc.string cimport memmove
+
+cdef enum: NULL_STEPS = 30  # In a row, for each parameter and one more
+
+cdef double LOCALITY = 1e-3     # A cut from afar is lowered by this share of its climb, since f need not be convex.
+cdef double STIFFNESS = 1e-2    # Of f: the curvature lent over a parameter's size, as |r| has none
+
+cdef struct Bundle:  # Cuts are planes below f, each from the gradient at a point nearby.
+    Py_ssize_t count
+    bint is_vertex      # Whether the solve ended where f rises linearly in every direction
+    double* cuts        # Records of a `Cut` and two vectors, in coordinates in which the metric is the identity
+    double* gram
+    double* mean        # Of the gradients
+    double* offset      # Of the trial from here
+
+cdef struct Cut:
+    double share, next_share
+    double gap          # How far it passes below f here
+
+
+cdef inline Cut* cut_at(Solve* s, Py_ssize_t i) noexcept nogil:
+    return <Cut*>(s.bundle.cuts + i * (3 + 2 * s.d))
+
+
+cdef inline double* slope_of(Cut* cut) noexcept nogil:
+    """Its gradient, which is followed by the offset of its point."""
+    return <double*>(cut + 1)
+
+
+cdef double error_of(Cut* cut, Py_ssize_t d) noexcept nogil:
+    offset = slope_of(cut) + d
+    return max(cut.gap, LOCALITY * max(fabs(dot(slope_of(cut), offset, d)), dot(offset, offset, d)))
+
+
+cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
+    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping those that reach zero, as Wolfe does."""
+    b, d = s.bundle, s.d
+    cdef Py_ssize_t i, k, n, leaving = 0
+    while leaving >= 0:
+        n, leaving, length = b.count - 1, -1, 1.0
+        last = cut_at(s, n)
+        for i in range(n):  # Normal equations in the differences from the last cut
+            copy(b.mean, slope_of(cut_at(s, i)), d)
+            axpy(b.mean, -1, slope_of(last), d)
+            along = dot(b.mean, slope_of(last), d)
+            for k in range(n):
+                b.gram[i * (n + 1) + k] = dot(b.mean, slope_of(cut_at(s, k)), d) - along
+            b.gram[i * (n + 1) + n] = (error_of(last, d) - error_of(cut_at(s, i), d)) / rate - along
+        solve_semidefinite(b.gram, n)
+        last.next_share = 1
+        for i in range(n):
+            cut_at(s, i).next_share = b.gram[i * (n + 1) + n]
+            last.next_share -= b.gram[i * (n + 1) + n]
+        for i in range(n + 1):
+            cut = cut_at(s, i)
+            if not cut.next_share >= 0 and not cut.share > length * (cut.share - cut.next_share):
+                leaving, length = i, cut.share / (cut.share - cut.next_share) if cut.next_share < 0 else 0
+        for i in range(n + 1 if length else 0):
+            cut = cut_at(s, i)
+            cut.share = max(cut.share + length * (cut.next_share - cut.share), 0) if leaving >= 0 else cut.next_share
+        if leaving >= 0:
+            drop_cut(s, leaving)
+
+
+cdef void drop_cut(Solve* s, Py_ssize_t i) noexcept nogil:
+    s.bundle.count -= 1
+    memmove(cut_at(s, i), cut_at(s, s.bundle.count), (3 + 2 * s.d) * sizeof(double))
+
+
+cdef void add_cut(Solve* s, Point* point) noexcept nogil:
+    cut = cut_at(s, s.bundle.count)
+    whiten(&s.system, point.g, slope_of(cut))
+    copy(slope_of(cut) + s.d, s.bundle.offset, s.d)
+    cut.share, cut.gap = s.bundle.count == 0, max(s.here.f - point.f + dot(slope_of(cut), s.bundle.offset, s.d), 0)
+    s.bundle.count += 1
+
+
+cdef bint start_bundle(Solve* s) noexcept nogil:
+    """With the metric made positive definite."""
+    m, b, d, weight = &s.system, s.bundle, s.d, s.newton.work
+    if b.cuts == NULL:
+        b.cuts = <double*>try_allocate(&(<Owner>s.clock.owner).arena, (d + 3) * (3 * d + 8) * sizeof(double))
+        b.gram = b.cuts + (d + 3) * (2 * d + 3)
+        b.mean, b.offset = b.gram + (d + 3) * (d + 3), b.gram + (d + 3) * (d + 4)
+    if b.cuts == NULL:
+        return False
+    cdef bint has_rows = s.metric == HESSIAN and s.evaluator.width == d and s.problem.pieces > d
+    copy_point(s.space, &s.spare, &s.here)
+    if has_rows and evaluate_point(s.evaluator, ROW_OUTER_PRODUCT, &s.spare):
+        axpby(s.spare.m, 1, s.here.m, s.problem.pieces / s.here.magnitude, d * d)
+        load_system(m, &s.spare, ROW_OUTER_PRODUCT, s.bounds.held)
+    else:
+        load_system(m, &s.here, s.metric, s.bounds.held)
+    for j in range(d):
+        weight[j] = sqrt(STIFFNESS * max(fabs(s.here.g[j]) * span_of(s, j), s.here.magnitude)) / span_of(s, j)
+        weight[j] *= m.metric == HESSIAN or m.scale[j] < NUDGE * weight[j]
+        m.scale[j] = max(m.scale[j], weight[j])
+    leave_out_held(m)
+    factor_definite(m, weight)
+    b.count = 0
+    set_zero(b.offset, d)
+    add_cut(s, &s.here)
+    return True
+
+
+cdef Py_ssize_t count_free(Solve* s) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    for j in range(s.d):
+        count += not s.bounds.held[j]
+    return count
+
+
+cdef bint slide(Solve* s) noexcept nogil:
+    """From a kink between `here` and `trial`. True if it ends where zero is a subgradient."""
+    cdef double rate = 1, first = s.here.f, error, slope, gain, last_gain = INFINITY
+    cdef double finest = RESOLUTION * s.here.magnitude, most = max(negligible(s), finest)  # Cuts rest on f itself.
+    cdef Py_ssize_t i, null_steps = 0, d = s.d
+    b = s.bundle
+    if not start_bundle(s):
+        return False
+    add_cut(s, &s.trial)
+    while null_steps < NULL_STEPS * (d + 1) and b.count <= d + 2 and s.iterations < s.max_iter:
+        weigh_cuts(s, rate)
+        set_zero(b.mean, d)
+        error = 0
+        for i in range(b.count):
+            axpy(b.mean, cut_at(s, i).share, slope_of(cut_at(s, i)), d)
+            error += cut_at(s, i).share * error_of(cut_at(s, i), d)
+        slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
+        gain = rate * slope + error
+        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # Steps that f cannot judge are not tried for long.
+        if slope + error <= limit:
+            if b.count == 1 or s.scales.noise > most:  # It has left the kinks, or f is too coarse to vouch for them.
+                break
+            if first - s.here.f > s.here.magnitude / s.problem.pieces and start_bundle(s):  # The metric is out of date.
+                first, rate, last_gain = s.here.f, 1, INFINITY
+                continue
+            s.newton.decrement, s.newton.limit, b.is_vertex = slope + error, limit, b.count > count_free(s)
+            set_zero(s.step.direction, d)
+            load_system(&s.system, &s.here, s.metric, s.bounds.held)
+            s.system.solver.factor(&s.system, 0, NULL)
+            return True
+        if gain <= DYING * limit or not gain < last_gain:  # The step is too short to tell, or too long for the cuts.
+            rate, last_gain, null_steps = rate * (16 if gain <= DYING * limit else 0.1), INFINITY, null_steps + d
+            continue
+        last_gain = gain
+        set_multiple(b.offset, -rate, b.mean, d)
+        unwhiten(&s.system, b.offset, s.newton.work)
+        length = min(first_bound(s, s.newton.work), 1)
+        rescale(b.offset, length, d)
+        if not place_trial(s, length, s.newton.work) or s.clock.stop:
+            break
+        if not evaluate_trial(s):
+            continue
+        add_cut(s, &s.trial)
+        fall = s.here.f - s.trial.f
+        if fall > DYING * length * gain:
+            for i in reversed(range(b.count)):
+                cut = cut_at(s, i)
+                cut.gap -= fall + dot(slope_of(cut), b.offset, d)
+                axpy(slope_of(cut) + d, -1, b.offset, d)
+                if cut.gap < -resolution(s) and b.count > 1:  # f is not convex, and this cut would bar the way.
+                    drop_cut(s, i)
+            rate, last_gain, null_steps = rate * (2 if fall > 0.5 * gain else 1), INFINITY, 0
+            move(s)
+            if s.step.clipped:
+                break
+    return False
+
+
+# Steps that are blocked by a kink, or by a wall beyond which f is not finite. If that belongs to one parameter,
+# as when a breakpoint meets a data point, the parameter is pinned while the others converge.
+
+cdef enum: AT_KINK = 1, AT_WALL = 2, AT_LIMIT = 3  # Why a parameter is pinned
+
+cdef enum: MOST_UNBLOCKED = 200  # Parameters. Each costs a pass, and a step of the bundle costs their cube.
+
+cdef double JUMP_SHARE = 0.01  # A kink keeps more than this of a change of slope, however closely it is bracketed.
+
+
+cdef double slope_at(Solve* s, double length) noexcept nogil:
+    place_trial(s, length, s.step.direction)
+    return trial_slope(s) if evaluate_trial(s) else NAN
+
+
+cdef bint find_kink(Solve* s, double within) noexcept nogil:
+    """Where the slope along the step jumps upward, just ahead. Go to its lower side; `trial` is the other."""
+    cdef double near = 0, far = within
+    cdef double before = dot(s.here.g, s.step.direction, s.d)
+    after = slope_at(s, far)
+    jump = after - before
+    while jump > -DYING * before and after - before > JUMP_SHARE * jump:  # A smooth change shrinks with the interval.
+        if (far - near) * fabs(before) <= DYING * s.scales.noise and far - near < within * JUMP_SHARE**2:
+            place_trial(s, near, s.step.direction)
+            s.trial, s.spare = s.spare, s.trial
+            if not (evaluate_point(s.evaluator, s.here.name, &s.spare) and isfinite(slope_at(s, far))):
+                break
+            s.here, s.spare = s.spare, s.here
+            if s.trial.f < s.here.f:
+                s.here, s.trial = s.trial, s.here
+            return True
+        middle = 0.5 * (near + far)
+        if not near < middle < far:
+            break
+        slope = slope_at(s, middle)
+        if slope - before > min(after - slope, -before):
+            far, after = middle, slope
+        else:
+            near, before = middle, slope
+    return False
+
+
+cdef bint pin_at_kink(Solve* s) noexcept nogil:
+    """If only one parameter's slope jumps between `here` and `trial`, and changes sign."""
+    cdef Py_ssize_t j, chosen = 0
+    jump = s.newton.work
+    for j in range(s.d):
+        jump[j] = fabs(s.trial.g[j] - s.here.g[j]) * s.system.inverse_scale[j]
+        if s.bounds.pinned[j] == AT_KINK:  # Where several meet, the bundle is quicker.
+            return False
+        chosen = j if jump[j] > jump[chosen] else chosen
+    if s.trial.g[chosen] * s.here.g[chosen] >= 0 or dot(jump, jump, s.d) > (1 + JUMP_SHARE**2) * jump[chosen] ** 2:
+        return False
+    s.bounds.pinned[chosen], s.bounds.any = AT_KINK, True
+    return True
+
+
+cdef bint pin_at_walls(Solve* s) noexcept nogil:
+    """Each parameter that cannot go downhill by itself. False if there is none."""
+    cdef bint found = False
+    set_zero(s.newton.work, s.d)
+    for j in range(s.d):
+        s.newton.work[j] = -copysign(4 * fabs(s.newton.last_step[j]) + HALF_THE_DIGITS * span_of(s, j), s.here.g[j])
+        if not s.bounds.held[j] and s.here.g[j] and place_trial(s, 1, s.newton.work) and not evaluate_trial(s):
+            s.bounds.pinned[j], s.bounds.any, found = AT_WALL, True, True
+        s.newton.work[j] = 0
+    return found
+
+
+cdef int unblock(Solve* s, double released) noexcept nogil:
+    """Gives CONVERGED at a minimum on kinks, and otherwise MOVED. `released` is f when pins were last let go."""
+    cdef double length = weighted_norm(s.system.scale, s.step.direction, s.d), most = 1
+    for j in range(s.d):  # What lies further off is no kink, however faint the derivatives are.
+        most = min(most, DYING * span_of(s, j) / fabs(s.step.direction[j]))
+    cdef double close = min(HALF_THE_DIGITS * sqrt(s.here.magnitude) / length, most)
+    cdef double crawled = min(close + 4 * weighted_norm(s.system.scale, s.newton.last_step, s.d) / length, most)
+    if s.d > MOST_UNBLOCKED or s.system.solver.is_iterative:
+        return MOVED
+    if not isfinite(slope_at(s, crawled)) and pin_at_walls(s):
+        reset_region(s)
+    elif find_kink(s, close) or (crawled > 2 * close and find_kink(s, crawled)):
+        if s.here.f < released - resolution(s) and pin_at_kink(s):
+            reset_region(s)
+        elif slide(s):
+            return CONVERGED
+    return MOVED
+
+
+cdef int release_pins(Solve* s, double released) noexcept nogil:
+    """Once the rest have ended. Gives 0 if there were none, and EDGE if walls have let f fall no further."""
+    cdef int status = 0
+    cdef bint has_fallen = s.here.f < released - NEGLIGIBLE * unit_of_f(s)
+    for j in range(s.d if s.bounds.any else 0):
+        s.certificate.marks[j] = AT_EDGE if s.bounds.pinned[j] == AT_WALL and not has_fallen else UNMARKED
+        if s.bounds.pinned[j] in (AT_KINK, AT_WALL):
+            s.bounds.pinned[j], status = False, EDGE if s.certificate.marks[j] else status or MOVED
+    return status
+
+
+# The Newton or Gauss-Newton step at a point, within the active set.
+
+cdef double LOOSEST_FORCING = 0.1, TIGHTEST_FORCING = 1e-4  # Of an iterative solve's residual, as steps converge
+cdef double FULL_ACCURACY = 1e-12
+cdef double NEAR = 1e-6             # Of the reference: below this decrement, steps are about digits.
+cdef double FAINT_DERIVATIVE = 1e-10, FAINT_CURVATURE = 1e-6  # Of the model's size: either may be rounding error.
+cdef double SHAKE = 64 * DBL_EPSILON  # Of x: enough to change every rounding
+cdef double SHAKEN = 1e-3           # Of a diagonal entry: a real one changes a billion times less with that.
 
 cdef struct Newton:
     double decrement        # gᵀM⁻¹g
+    double limit            # What that was last held to
     double last_decrement   # Before the last move, if that was a whole Newton step; else 0
     double* last_step
     bint careful            # Whether every doubtful factor is refined
     bint met_flat_slope     # Whether an iterative solve last ended on a slope without curvature
-    double* to_zero
-
-cdef struct Progress:
-    int idle                # Steps in a row that lowered neither f nor the decrement
-    int slow                # Steps in a row that converged only linearly
-    int patience            # How many of those call for the Hessian
-    int polishing           # Steps in the Hessian that are left before the natural metric returns
-    int crawling            # Steps that gained far less than the undamped one promised
-    int home                # The metric to return to
-    bint resolved           # Whether the natural metric has had its say on a singular Hessian
-    int remedies            # Those tried since f last fell
+    bint is_slow            # Whether the last whole steps that rounding left alone converged only linearly
+    bint was_regular        # Whether the metric was clearly not singular at any point so far
+    bint has_stalled        # Whether the steps ended because no remedy led lower
+    char* is_noise          # Whether each parameter is held because its derivative is only rounding error
+    double* work
 
 
 cdef Newton* new_newton(Arena* arena, Py_ssize_t d) except NULL:
     cdef Newton* newton = <Newton*>allocate(arena, sizeof(Newton))
-    newton.last_step, newton.to_zero = doubles(arena, d), doubles(arena, d)
+    newton.last_step, newton.work = doubles(arena, d), doubles(arena, d)
+    newton.is_noise = <char*>allocate(arena, d)
     return newton
 
 
 cdef void find_newton_step(Solve* s) noexcept nogil:
     cdef System* m = &s.system
-    cdef double forcing = 0.1, radius = s.region.radius if uses_trust_region(s) else INFINITY, decisive
+    cdef double forcing = LOOSEST_FORCING, radius = s.region.radius if uses_trust_region(s) else INFINITY, decisive
     if m.solver.is_iterative:
         if s.newton.last_decrement:
-            forcing = sqrt(sqrt(s.newton.last_decrement / (s.scales.first_value - s.here.f or 1)))
-            forcing = min(0.1, max(forcing, 1e-4))
+            forcing = sqrt(sqrt(s.newton.last_decrement / (fall_so_far(s) or 1)))
+            forcing = clip(forcing, TIGHTEST_FORCING, LOOSEST_FORCING)
         if s.newton.met_flat_slope:  # Only an accurate step is sure to show it again.
-            forcing = 1e-12
-        decisive = 1e4 * s.tol * s.tol * s.scales.reference + s.scales.noise
+            forcing = FULL_ACCURACY
+        decisive = (FORESIGHT * s.tol) ** 2 * s.scales.reference + s.scales.noise
         m.solver.factor(m, 0, s.region.weight)
         s.newton.decrement = m.solver.solve(m, Accuracy(forcing, decisive, radius), s.step.direction)
         s.newton.met_flat_slope = m.guessed
@@ -3849,11 +4670,45 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
     s.newton.decrement = solve_directly(m, s.step.direction)
     # A step that will be damped anyway need not be accurate.
     if is_doubtful(m) and (
-        s.newton.careful or m.guessed or s.newton.decrement <= 1e-6 * s.scales.reference + s.scales.noise
-        or not weighted_norm(s.region.weight, s.step.direction, s.d) > 1.1 * radius
+        s.newton.careful or m.guessed or s.newton.decrement <= NEAR * s.scales.reference + s.scales.noise
+        or not weighted_norm(s.region.weight, s.step.direction, s.d) > SLACK * radius
     ):
         m.solver.refine(m, 0, NULL)
         s.newton.decrement = solve_directly(m, s.step.direction)
+
+
+cdef bint shake(Solve* s, const Point* point, int name) noexcept nogil:
+    """Run a pass at `spare`, which differs from the point only in its last digits."""
+    for j in range(s.d):
+        s.newton.work[j] = SHAKE * pseudorandom(j) * point.coordinates[j]
+    plus(s.space, &s.spare, point, 1, s.newton.work, &s.bounds)
+    return evaluate_point(s.evaluator, name, &s.spare)
+
+
+cdef double rounding_of_f(Solve* s, const Point* point) noexcept nogil:
+    """As found by shaking, since a formula may cancel digits unseen."""
+    return fabs(s.spare.f - point.f) if shake(s, point, point.name) else 0
+
+
+cdef void hold_noise(Solve* s, double extent) noexcept nogil:
+    """A derivative that is only rounding error changes altogether when x does in its last digits."""
+    cdef double root = sqrt(2 * s.here.magnitude) + HALF_THE_DIGITS * extent
+    cdef double faintest = (root + extent) * (FAINT_CURVATURE if s.metric == HESSIAN else FAINT_DERIVATIVE)
+    cdef bint is_doubted = False
+    m, is_noise = &s.system, s.newton.is_noise
+    for j in range(s.d):
+        is_noise[j] = m.scale[j] * span_of(s, j) < faintest and may_move(m, j) and s.here.name == s.metric
+        is_doubted |= is_noise[j]
+    if not is_doubted:
+        return
+    is_doubted = shake(s, &s.here, s.metric)
+    for j in range(s.d):
+        change = fabs(diagonal_entry(m, &s.spare, j) - diagonal_entry(m, &s.here, j))
+        is_noise[j] &= is_doubted and change + ((s.spare.g[j] - s.here.g[j]) / root) ** 2 > SHAKEN * m.scale[j] ** 2
+        if is_noise[j]:
+            s.bounds.held[j] = s.bounds.any = True
+            m.scale[j] = 0
+            leave_out(m, j)
 
 
 cdef void assess_point(Solve* s) noexcept nogil:
@@ -3862,7 +4717,12 @@ cdef void assess_point(Solve* s) noexcept nogil:
     cdef bint again = True
     hold_active(&s.bounds, s.here.coordinates, s.here.g, s.d, False)
     load_system(m, &s.here, s.metric, s.bounds.held)
-    estimate_scales(s, weighted_norm(m.scale, s.here.coordinates, s.d))
+    extent = weighted_norm(m.scale, s.here.coordinates, s.d)
+    estimate_scales(s, extent)
+    if s.scales.first_extent < 0:
+        s.scales.first_extent = extent
+    if s.bounds.any or not s.newton.last_decrement:  # A whole Newton step has broken any symmetry.
+        hold_noise(s, extent)
     if uses_trust_region(s):
         update_weights(s)
     while again:
@@ -3872,43 +4732,84 @@ cdef void assess_point(Solve* s) noexcept nogil:
             if may_move(m, j) and leaves_bounds(&s.bounds, s.here.coordinates, j, s.step.direction[j]):
                 s.bounds.held[j] = again = True
                 leave_out(m, j)
+    if s.newton.last_decrement > ABRUPT * s.scales.floor:
+        s.newton.is_slow = s.newton.decrement > DYING**2 * s.newton.last_decrement
+    s.newton.was_regular = s.newton.was_regular or (s.metric == s.problem.first_metric and is_regular(m))
+
+
+cdef void take_last_step(Solve* s) noexcept nogil:
+    """The step in hand is free accuracy. It needs no pass unless it changes f noticeably."""
+    if s.newton.decrement <= s.scales.floor and s.system.least > CLEAR_PIVOT:
+        return
+    if s.iterations >= s.max_iter or not place_trial(s, 1, s.step.direction):
+        return
+    if s.newton.decrement <= 10 * RESOLUTION * s.scales.reference and not s.step.clipped and is_short(s):
+        copy_point(s.space, &s.here, &s.trial)
+        s.here.f -= 0.5 * s.newton.decrement
+        s.iterations += 1
+        report(s)
+    elif evaluate_trial(s) and s.trial.f <= s.here.f + (s.scales.noise if s.here.f else 0):
+        move(s)
+
+
+cdef inline bint is_short(Solve* s) noexcept nogil:
+    """Whether the step is too short for the metric to change along it, or for f to leave its domain."""
+    for j in range(s.d):
+        if fabs(s.step.taken[j]) > NUDGE * fabs(s.here.coordinates[j]) and not s.problem.amplitude[j]:
+            return False
+    return weighted_norm(s.system.scale, s.step.taken, s.d) ** 2 <= HALF_THE_DIGITS * s.scales.reference
+
+
+# Newton or Gauss-Newton steps until the point is stationary, and what is tried when they fail.
+
+cdef enum:
+    MOST_IDLE = 5           # Steps in a row that lower neither f nor the decrement; one, within rounding
+    FIRST_PATIENCE = 4      # Slow or crawling steps before something else is tried
+    POLISHING = 8           # Newton steps that are enough near a minimum
+    LONG_POLISHING = 50     # And those that get to show whether the other metric does better
+
+cdef double SLOW = 0.2          # Of the last fall: the Hessian pays if the next is no smaller.
+cdef double CRAWL = 1e-4        # Of the decrement: a step that gains less is blocked by something.
+cdef double NO_GAIN = 0.9       # Of the least decrement so far
+cdef double VANISHING = 0.02    # Of a parameter: steps this long towards zero are those of x⁵⁰ or a lower power.
+cdef double BOTTOMLESS = -1e250  # Below it, squares of slopes overflow.
+
+cdef struct Progress:
+    int idle                # Steps in a row that lowered neither f nor the decrement
+    int slow                # Steps in a row that converged only linearly
+    int patience            # How many of those call for the Hessian
+    int polishing           # Steps in the Hessian that are left before the natural metric returns
+    int crawling            # Steps that gained far less than the undamped one promised
+    int home                # The metric to return to
+    bint resolved           # Whether the natural metric has had its say on a singular Hessian
+    int remedies            # Those tried since f last fell
+    double released         # f when parameters were last let go from their pins
 
 
 cdef bint try_zeros(Solve* s) noexcept nogil:
     """Where f and some parameters tend to zero together, no relative test ever holds: go to the limit."""
     for j in range(s.d):
-        s.newton.to_zero[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -0.02 else 0
-    if not (place_trial(s, 1, s.newton.to_zero) and evaluate_trial(s)) or s.trial.magnitude > 1e-6 * s.here.magnitude:
+        s.newton.work[j] = -s.here.coordinates[j] if s.step.direction[j] / s.here.coordinates[j] < -VANISHING else 0
+    if not (place_trial(s, 1, s.newton.work) and evaluate_trial(s)) or s.trial.magnitude > NEAR * s.here.magnitude:
         return False
     s.step.rate, s.step.decrease = 0, s.here.f - s.trial.f
     return s.step.decrease >= 0
 
 
 cdef bint find_lower_point(Solve* s) noexcept nogil:
-    if s.here.magnitude < 1e-24 * (s.scales.first_value - s.here.f) and try_zeros(s):
+    if has_faded(s) and try_zeros(s):
         return True
     # f cannot judge so small a step, but g will.
     if s.newton.decrement <= s.scales.noise and not s.system.guessed and place_trial(s, 1, s.step.direction):
         if evaluate_trial(s) and s.trial.f <= s.here.f + 2 * s.scales.noise:
             s.step.rate, s.step.decrease = 1, 0
             return True
-    if uses_trust_region(s) and not (s.system.guessed and s.system.least > -1e-13):
+    if uses_trust_region(s) and not (s.system.guessed and s.system.least > -10 * ELIMINATION_CUTOFF):
         return trust_region_step(s)
     s.step.rate = 1
-    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, 0.1 if s.system.guessed else 0.9)
-
-
-cdef bint follow_streaks(Solve* s) noexcept nogil:
-    """Count the steps that do not die away. True once a likelihood has faded to nothing along them."""
-    cdef bint running = False
     for j in range(s.d):
-        if s.step.taken[j] * s.newton.last_step[j] > 0.7 * s.newton.last_step[j] * s.newton.last_step[j]:
-            s.certificate.streak[j] += s.certificate.streak[j] < 100
-        else:
-            s.certificate.streak[j] -= (s.certificate.streak[j] + 3) >> 2
-        running |= s.certificate.streak[j] >= LONG_STREAK
-        s.newton.last_step[j] = s.step.taken[j]
-    return running and s.problem.likelihood and s.here.magnitude < 1e-12
+        s.step.rate = min(s.step.rate, stride_limit(s, j) / fabs(s.step.direction[j]))
+    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, CLOSE_SEARCH if s.system.guessed else LOOSE_SEARCH)
 
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
@@ -3918,21 +4819,21 @@ cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noex
         if progress.polishing <= 0:
             use_metric(s, progress.home)
     elif s.metric == NATURAL and not progress.resolved:
-        if 0.2 * last_decrease < s.step.decrease < 1e-5 * s.scales.reference:
+        if SLOW * last_decrease < s.step.decrease < 10 * NEAR * s.scales.reference:
             progress.slow += 1
         else:
             progress.slow = max(progress.slow - 1, 0)
         if progress.slow >= progress.patience:
-            progress.slow, progress.patience, progress.polishing = 0, 4 * progress.patience, 8
+            progress.slow, progress.patience, progress.polishing = 0, FIRST_PATIENCE * progress.patience, POLISHING
             use_metric(s, HESSIAN)
 
 
 cdef bint needs_whitened_rows(Solve* s, Progress* progress) noexcept nogil:
     """A Hessian that seems singular may only be ill-conditioned, as with an offset in the data. QR can tell."""
     cdef System* m = &s.system
-    if s.metric != HESSIAN or progress.resolved or not (m.qr.is_offered and m.least > -1e-9):
+    if s.metric != HESSIAN or progress.resolved or not (m.qr.is_offered and m.least > -DOUBTFUL_PIVOT):
         return False
-    progress.resolved = has_eigenvalue_within(m, 1e-12)
+    progress.resolved = has_eigenvalue_within(m, RESOLUTION)
     if not (progress.resolved and use_metric(s, NATURAL)):
         return False
     progress.home, s.region.radius = NATURAL, 0
@@ -3941,10 +4842,10 @@ cdef bint needs_whitened_rows(Solve* s, Progress* progress) noexcept nogil:
 
 cdef inline bint is_crawling(Solve* s, Progress* progress) noexcept nogil:
     """True ever more rarely while steps gain next to nothing of what the model promises."""
-    if not 0 < s.step.decrease < 1e-4 * s.newton.decrement:
+    if not 0 < s.step.decrease < CRAWL * s.newton.decrement:
         return False
     progress.crawling += 1
-    return progress.crawling >= 4 and progress.crawling & (progress.crawling - 1) == 0
+    return progress.crawling >= FIRST_PATIENCE and progress.crawling & (progress.crawling - 1) == 0
 
 
 cdef void measure_noise(Solve* s) noexcept nogil:
@@ -3952,7 +4853,7 @@ cdef void measure_noise(Solve* s) noexcept nogil:
     cdef double values[8]
     cdef double largest = 0
     for j in range(s.d):
-        if fabs(s.step.direction[j]) > 1e-3 * size_of(s, j):
+        if fabs(s.step.direction[j]) > NUDGE * size_of(s, j):
             return
     for k in range(8):
         place_trial(s, (k + 1) / 64.0, s.step.direction)
@@ -3967,87 +4868,83 @@ cdef void measure_noise(Solve* s) noexcept nogil:
 
 
 cdef int remedy_stall(Solve* s, Progress* progress) noexcept nogil:
-    """Try the next way out of a point from which no step led lower. Gives 0 while there is hope."""
-    progress.idle = 0
-    if pin_kinks(s):
-        return 0
+    """Try the next way out of a point from which no step led lower. Gives MOVED while there is hope."""
+    progress.idle, s.newton.last_decrement = 0, 0
+    if is_stationary_within(s, max(resolution(s), FORESIGHT * s.scales.floor) if progress.remedies < 2 else INFINITY):
+        s.scales.hidden_noise = max(s.scales.hidden_noise, s.newton.decrement - s.scales.noise)
+        return CONVERGED
     progress.remedies += 1
-    s.newton.last_decrement = 0
     reset_region(s)
     if progress.remedies == 1:
+        return unblock(s, progress.released)
+    if progress.remedies == 2:
         s.newton.careful = True
         measure_noise(s)
-    elif progress.remedies == 2 and s.problem.predicts:
-        progress.polishing = 50
+    elif progress.remedies == 3 and s.problem.predicts:
+        progress.polishing = LONG_POLISHING
         use_metric(s, NATURAL if s.metric == HESSIAN else HESSIAN)
-    elif progress.remedies > 5 or s.metric != HESSIAN or check_curvature(s) != MOVED:
-        return STALLED
-    return 0
+    else:
+        return IMPRECISE if s.newton.decrement <= NOISE_MARGIN**2 * s.scales.noise else STALLED
+    return MOVED
 
 
-cdef void take_last_step(Solve* s) noexcept nogil:
-    """The step in hand is free accuracy. It needs no pass unless it changes f noticeably."""
-    if s.newton.decrement <= s.scales.floor and s.system.least > 1e-3:
-        return
-    if s.iterations >= s.max_iter or not place_trial(s, 1, s.step.direction):
-        return
-    if s.newton.decrement <= 1e-11 * s.scales.reference and not s.step.clipped and is_short(s):
-        copy_point(s.space, &s.here, &s.trial)
-        s.here.f -= 0.5 * s.newton.decrement
-        s.iterations += 1
-        report(s)
-    elif evaluate_trial(s) and s.trial.f <= s.here.f + (s.scales.noise if s.here.f else 0):
-        move(s)
-
-
-cdef inline bint is_short(Solve* s) noexcept nogil:
-    """Whether the step is too short for the metric to change along it, or for f to leave its domain."""
-    return weighted_norm(s.system.scale, s.step.taken, s.d) <= 1e-4 * sqrt(s.scales.reference)
-
-
-cdef int converge(Solve* s) noexcept nogil:
-    cdef Progress progress = Progress(0, 0, 4, 0, 0, s.problem.first_metric, False, 0)
-    cdef double last_decrease, previous = INFINITY
-    cdef bint stalled = False, idle
+cdef int descend(Solve* s) noexcept nogil:
+    """Step until the point is stationary, which gives CONVERGED, or until that fails."""
+    cdef Progress progress = Progress(0, 0, FIRST_PATIENCE, 0, 0, s.problem.first_metric, False, 0, INFINITY)
+    cdef double last_decrease, previous = INFINITY, checkpoint = s.here.f, lowest = INFINITY
+    cdef bint stalled = False
+    cdef int status
     while not s.clock.stop:
+        s.bundle.is_vertex = False
+        if s.here.f < BOTTOMLESS:
+            return DIVERGED
         assess_point(s)
         if needs_whitened_rows(s, &progress):
             assess_point(s)
-        idle = s.step.decrease <= s.scales.noise and s.newton.decrement > 0.9 * previous
-        progress.idle, previous = progress.idle + 1 if idle else 0, s.newton.decrement
-        stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else 5)
-        if is_stationary(s) or (stalled and is_stationary_within_rounding(s)):
-            status = MOVED if release_pins(s) else certify(s)
-            if status == CONVERGED:
-                take_last_step(s)
-            if status != MOVED:
-                return status
-            stalled, previous = False, INFINITY
+        if checkpoint - s.here.f > NEAR * s.scales.reference + resolution(s):
+            checkpoint, progress.remedies = s.here.f, 0
+        if s.here.f < lowest - s.scales.noise or not s.newton.decrement > NO_GAIN * previous:
+            progress.idle, lowest, previous = 0, min(lowest, s.here.f), s.newton.decrement
+        else:
+            progress.idle += 1
+        stalled |= progress.idle > (1 if s.newton.decrement <= s.scales.noise else MOST_IDLE)
+        s.newton.has_stalled = stalled and progress.remedies > 0
+        if is_stationary(s):
+            status = CONVERGED
         elif stalled:
-            if status := remedy_stall(s, &progress):
-                return status
-            stalled, previous = False, INFINITY
+            status = remedy_stall(s, &progress)
         elif s.iterations >= s.max_iter:
             return MAX_ITER
-        elif is_crawling(s, &progress) and pin_kinks(s):
-            progress.crawling = 0
+        elif is_crawling(s, &progress):
+            status = unblock(s, progress.released)
         else:
             last_decrease = s.step.decrease
             stalled = not find_lower_point(s)
             if not stalled:
                 s.newton.last_decrement = s.newton.decrement if s.step.rate == 1 and not s.step.clipped else 0
-                if s.step.decrease > 1e-6 * s.scales.reference + 100 * s.scales.noise:
-                    progress.remedies = 0
+                copy(s.newton.last_step, s.step.taken, s.d)
                 move(s)
-                if follow_streaks(s) or s.here.f < -1e250:
-                    return DIVERGED
                 choose_metric(s, &progress, last_decrease)
+            continue
+        stalled, previous, s.step.decrease = status != MOVED, INFINITY, 0
+        if stalled:
+            if (status := release_pins(s, progress.released) or status) != MOVED:
+                return status
+            progress.released, progress.remedies = s.here.f, 0
     return s.clock.stop
 
 
 # A whole solve, and a bare step.
 
-cdef enum: CHEAP_PASS = 10000000  # The work of a last pass that spares error bars from reading the data again
+cdef enum:
+    CHEAP_PASS = 10000000   # The work of a last pass that spares error bars from reading the data again
+    MOST_RETRIED = 100      # Parameters. With more, a failure is seldom the luck of the first steps.
+    RETRIES = 2             # A third rescues next to nothing more.
+    MOST_RESCUES = 20       # Of a solve whose steps keep failing
+    OPENING_STEPS = 10      # For each parameter: together they cost about as much as a few of Newton's.
+
+cdef double BEYOND_REASON = 1e30  # Growth that no change of units accounts for
+cdef double NEAR_OVERFLOW = 1e100  # Beyond it, squares overflow or vanish, so that no certificate holds.
 
 
 cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
@@ -4070,39 +4967,85 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
     allocate_point(&s.spare, arena, s.space, plan.stored_width)
     s.step.direction, s.step.taken = doubles(arena, d), doubles(arena, d)
     s.method, s.newton = new_method(arena, plan.recipe, d), new_newton(arena, d)
-    s.region, s.certificate = new_trust_region(arena, d), new_certificate(arena, d)
+    s.region, s.certificate = new_trust_region(arena, d), new_certificate(arena, s.space)
+    s.bundle = <Bundle*>allocate(arena, sizeof(Bundle))
+    s.opening = new_method(arena, plan.opening, d) if plan.opening else NULL
     return prepare_system(&s.system, e, plan)
 
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
-    """A solve that ended while parameters were growing without limit has diverged."""
-    cdef double limit = 1e100 if status == CONVERGED else 1e30
-    cdef bint marked = False, faded = status == DIVERGED or status == NO_EFFECT
+    """A solve that ended once parameters had grown beyond all reason has diverged."""
+    cdef bint marked = False
     if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        far = limit * (fabs(s.start.coordinates[j]) or 1)
-        if (faded and s.certificate.streak[j] >= LONG_STREAK) or fabs(s.here.coordinates[j]) > far:
+        if fabs(s.here.coordinates[j]) > (NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON) * (fabs(s.start.coordinates[j]) or 1):
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 
 
-cdef bint begin(Solve* s, int name) noexcept nogil:
-    """Forget any earlier solve, and evaluate the start."""
+cdef void forget(Solve* s, double first_value) noexcept nogil:
+    """Any earlier solve."""
     s.iterations, s.system.solver = 0, s.system.direct
-    s.step.decrease = s.scales.hidden_noise = s.problem.pieces = s.region.damping = s.region.radius = 0
-    s.newton.decrement, s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = NAN, 0, False, False
-    copy_point(s.space, &s.here, &s.start)
+    s.step.decrease = s.scales.hidden_noise = s.region.damping = s.region.radius = 0
+    s.scales.first_value, s.scales.first_extent = first_value, -1
+    s.newton.decrement = s.newton.limit = NAN
+    s.newton.last_decrement, s.newton.careful, s.newton.met_flat_slope = 0, False, False
+    s.newton.was_regular = s.newton.is_slow = False
     reset_bounds(&s.bounds, s.d)
     for j in range(s.d):
-        s.newton.last_step[j] = s.region.weight[j] = s.certificate.streak[j] = s.certificate.marks[j] = 0
+        s.newton.last_step[j] = s.region.weight[j] = s.certificate.marks[j] = 0
+
+
+cdef bint begin(Solve* s, int name) noexcept nogil:
+    """Evaluate the start."""
+    copy_point(s.space, &s.here, &s.start)
+    s.problem.pieces = 0
     for j in range(s.evaluator.terms):
         s.problem.pieces += s.evaluator.term[j].rows * s.evaluator.term[j].pieces
-    if not evaluate_point(s.evaluator, name, &s.here):
-        return False
-    s.scales.first_value = s.here.f
+    cdef bint is_finite = evaluate_point(s.evaluator, name, &s.here)
+    forget(s, s.here.f)
     estimate_scales(s, 0)
-    return True
+    return is_finite
+
+
+cdef bint is_worth_retrying(Solve* s, int status) noexcept nogil:
+    """After a failure, or where parameters have lost an effect that they had or a bound took from them."""
+    if not (s.method.has_trust_region and s.d <= MOST_RETRIED):
+        return False
+    if status == CONVERGED:
+        return (s.newton.was_regular or s.bounds.any) and memchr(s.certificate.marks, UNDETERMINED, s.d) != NULL
+    return status in (STALLED, IMPRECISE, DIVERGED, NO_EFFECT, EDGE, RUNNING)
+
+
+cdef int converge(Solve* s) noexcept nogil:
+    """Descend until the certificate is satisfied. A long descent pauses for it too, with the status RUNNING."""
+    cdef int status = MOVED, rescues = 0, retries = 0
+    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= MOST_RETRIED else max_iter
+    while status in (MOVED, RUNNING):
+        s.max_iter = min(pause, max_iter)
+        status, s.max_iter = descend(s), max_iter
+        if status == MAX_ITER and s.iterations < max_iter:
+            pause, status = 2 * s.iterations, RUNNING
+        rescues += status != CONVERGED
+        if status == CONVERGED or (status in (STALLED, IMPRECISE, RUNNING) and rescues <= MOST_RESCUES):
+            status = certify(s, status)
+        while retries < RETRIES and is_worth_retrying(s, status):
+            status, retries = start_again(s, retries) or status, retries + 1
+    if status == CONVERGED:
+        take_last_step(s)
+    return status
+
+
+cdef void leave_indefinite_start(Solve* s) noexcept nogil:
+    """An indefinite Hessian says little of where to go, and a large one is dear: take secant steps first."""
+    cdef Py_ssize_t max_iter = s.max_iter
+    load_system(&s.system, &s.here, HESSIAN, s.bounds.fixed)
+    s.system.solver.factor(&s.system, 0, NULL)
+    if s.system.least < -CLEAR_PIVOT and evaluate_point(s.evaluator, GRADIENT, &s.here):
+        s.method, s.opening, s.max_iter = s.opening, s.method, min(OPENING_STEPS * s.d, (max_iter + 1) // 2)
+        approach(s)
+        s.method, s.opening, s.max_iter = s.opening, s.method, max_iter
 
 
 cdef int run_solve(Solve* s) noexcept nogil:
@@ -4113,8 +5056,9 @@ cdef int run_solve(Solve* s) noexcept nogil:
         return s.clock.stop or NOT_FINITE
     report(s)
     if s.method.direction != NULL:
-        s.method.memory[0] = 0
         status = approach(s)
+    elif s.opening != NULL:
+        leave_indefinite_start(s)
     if status == 0:
         status = converge(s) if use_metric(s, s.problem.first_metric) else STALLED
     status = s.clock.stop or name_runaways(s, status)
@@ -4255,7 +5199,7 @@ cdef class Workspace(Passes):
     cdef readonly object plan
     cdef object observer, answer_type
     cdef Py_ssize_t default_max_iter
-    cdef double default_tol
+    cdef double default_tol, seconds
 
     def __init__(self, host, plan):
         Passes.__init__(self, host, plan.layout, plan.blocks)
@@ -4277,7 +5221,8 @@ cdef class Workspace(Passes):
             s.tol = s.tol if limits.tol is None else limits.tol
             s.max_iter = s.max_iter if limits.max_iter is None else limits.max_iter
             self.evaluator.threads = limits.threads
-        self.start_clock(INFINITY if limits is None else limits.max_time)
+        self.seconds = INFINITY if limits is None else limits.max_time
+        self.start_clock(self.seconds)
         return 0
 
     def solve(self, inputs, limits, observer):
@@ -4296,13 +5241,14 @@ cdef class Workspace(Passes):
             status = run_solve(s)
         self.raise_errors()
         value, decrement, iterations, evaluations = s.here.f, s.newton.decrement, s.iterations, s.evaluator.evaluations
+        limit = self.seconds if status == MAX_TIME else s.newton.limit
         x, marks = packed(s.here.x, 8 * s.space.size), packed(s.certificate.marks, s.d)
         metric = matrix = qr = None
         if s.problem.keeps_metric and (s.here.name == NATURAL or s.here.name == HESSIAN):
             metric, matrix = PASS_NAMES[s.here.name], packed(s.here.m, 8 * s.d * s.d)
             if s.system.solver.uses_qr and status == CONVERGED:
                 qr = packed(s.system.qr.triangle, 8 * (s.d + 1) * (s.d + 1))
-        return NEW_RECORD(self.answer_type, (status, x, value, iterations, evaluations, decrement, marks, metric, matrix, qr))
+        return NEW_RECORD(self.answer_type, (status, x, value, iterations, evaluations, decrement, limit, marks, metric, matrix, qr))
 
     def step(self, inputs, memory, double eta):
         """The parameters and the method's memory after one bare step, or None if f is not finite."""
@@ -4331,7 +5277,7 @@ cdef class Workspace(Passes):
 # The quick way in for small fits, where Python's validation would take longer than the solve. It accepts only
 # what is plainly right, and declines anything else without saying why: Python has the last word.
 
-from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_Check
+from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.math cimport rint
 
@@ -4376,7 +5322,7 @@ cdef inline double plain_number(value) noexcept:
     """NaN unless it is a float, or an int that a float holds exactly."""
     cdef int overflow
     cdef long long whole
-    if PyFloat_Check(value):
+    if type(value) is float or type(value) is FLOAT64:  # Another subclass may carry a unit.
         return PyFloat_AS_DOUBLE(value)
     if type(value) is int:
         whole = PyLong_AsLongLongAndOverflow(value, &overflow)
@@ -4396,7 +5342,8 @@ cdef bint read_vector(array, Py_buffer* view) except -1:
     return False
 
 
-cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float)
+cdef object NDARRAY = numpy.ndarray, DOUBLE = numpy.dtype(float), FLOAT64 = numpy.float64
+cdef double EXACT = 2.0**53 - 1  # Integers that convert to no more than this were not rounded.
 cdef str REALS = "?bBhHiIlLqQfd"  # The dtypes that Python converts without a word
 
 
@@ -4490,6 +5437,7 @@ cdef class Shortcut(Workspace):
         cdef Evaluator* e = &self.evaluator
         cdef Py_ssize_t k, t, stride, found = 0
         cdef Py_buffer view
+        cdef Range allowed
         cdef list columns = [None] * self.columns
         if self.columns and type(data) is not dict:
             return None
@@ -4498,9 +5446,12 @@ cdef class Shortcut(Workspace):
                 if type(key) is str or hasattr(key, "name"):
                     continue
                 return None
+            allowed = self.allowed[k]
             if type(value) is list:
                 value = numpy.array([plain_number(entry) for entry in <list>value])
             elif type(value) is NDARRAY and value.dtype is not DOUBLE:
+                if value.dtype.kind != "f":
+                    allowed.low, allowed.high = max(allowed.low, -EXACT), min(allowed.high, EXACT)
                 value = value.astype(DOUBLE) if value.ndim == 1 and value.dtype.char in REALS else None
             if read_vector(value, &view):
                 values, stride, self.lengths[k] = <double*>view.buf, view.strides[0] // 8, view.shape[0]
@@ -4511,7 +5462,7 @@ cdef class Shortcut(Workspace):
             if columns[k] is not None:
                 return None
             columns[k], found = value, found + 1
-            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, self.allowed[k], False), threads):
+            if not self.is_sound(Scan(values, self.lengths[k] or 1, stride, allowed, False), threads):
                 return None
             for t in range(e.terms):
                 e.term[t].column[k], e.term[t].stride[k] = values, stride
@@ -4580,7 +5531,11 @@ cdef dict NOTHING = {}
 
 # Many independent fits, one after another in one workspace. Each thread of a batch has its own.
 
-cdef double NEEDS_QR = 1e-6  # Below this pivot, error bars come from the whitened rows' factor.
+cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
+cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
+cdef double LEAST_RISE = 0.75  # Of the Hessian's forecast. A look to one side is rough, so Python has the last word.
+
+cdef enum: FEW_FAILURES = 3  # Passes that led to no step. A solve that meets a kink takes more.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -4596,7 +5551,8 @@ cdef struct Records:  # Those of `runtime.abi`, with NULL for an empty array
     unsigned char* status
     double* x
     double* value
-    float* decrement
+    double* decrement
+    double* limit
     int* iterations
     int* evaluations
     unsigned char* flags
@@ -4616,34 +5572,64 @@ cdef inline void pack_triangle(
         out += i + 1
 
 
-cdef void keep_pass(Solve* s, int name, double* out) noexcept nogil:
-    """The lower triangle of a metric at the answer, or NaN if it is not finite."""
-    cdef Point* at = &s.here
+cdef Point* point_with(Solve* s, int name) noexcept nogil:
+    """The answer with this metric, or NULL if that is not finite."""
+    if s.here.name == name:
+        return &s.here
+    copy_point(s.space, &s.spare, &s.here)
+    return &s.spare if evaluate_point(s.evaluator, name, &s.spare) else NULL
+
+
+cdef bint may_be_on_kink(Solve* s, Point* at) noexcept nogil:
+    """Whether a likelihood's Hessian fails to account for its slope here, or for its rise over a standard error."""
+    cdef System* m = &s.system
+    cdef double forecast = 0
+    cdef bint is_sound
+    for j in range(s.d):
+        if not s.bounds.held[j] and at.g[j] * at.g[j] >= STEEP * diagonal_entry(m, at, j):
+            return True
+    if s.evaluator.evaluations - s.iterations <= FEW_FAILURES:
+        return False
+    load_system(m, at, HESSIAN, s.bounds.held)
+    m.solver.factor(m, 0, NULL)
+    for r in range(s.d):
+        is_sound = m.factors.pivot[r] > DOUBTFUL_PIVOT and may_move(m, r)
+        m.factors.y[r] = 1 / sqrt(s.d * m.factors.pivot[r]) if is_sound else 0
+        forecast += 0.5 * is_sound / s.d
+    m.factors.from_basis(m, m.factors.y, s.step.direction)
+    plus(s.space, &s.trial, &s.here, 1, s.step.direction, NULL)
+    return evaluate_point(s.evaluator, HESSIAN, &s.trial) and s.trial.f - at.f < LEAST_RISE * forecast
+
+
+cdef void keep_matrix(Solve* s, int name, bint as_factor, double* out) noexcept nogil:
+    """The lower triangle of a metric at the answer, or of an L whose LLᵀ it is. NaN if it will not do."""
+    cdef System* m = &s.system
+    cdef Point* at = point_with(s, name)
     cdef double unknown = NAN
-    if at.name != name:
-        at = &s.spare
-        copy_point(s.space, at, &s.here)
-        if not evaluate_point(s.evaluator, name, at):
-            pack_triangle(out, &unknown, s.d, 0, 0)
-            return
-    pack_triangle(out, at.m, s.d, s.d, 1)
+    if at == NULL or (name == HESSIAN and not s.problem.predicts and may_be_on_kink(s, at)):
+        pack_triangle(out, &unknown, s.d, 0, 0)
+    elif not as_factor:
+        pack_triangle(out, at.m, s.d, s.d, 1)
+    else:
+        if not (m.solver.uses_qr and name == NATURAL):
+            load_system(m, at, name, s.bounds.held)
+        if switch_to_qr(m):
+            pack_triangle(out, m.qr.triangle, s.d, 1, s.d + 1)
+        else:
+            refine_by_products(m, 0, NULL)
+            pack_triangle(out, take_root(m), s.d, 1, s.d)
 
 
 cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssize_t i) noexcept nogil:
-    """Keep all that error bars need, so that they never read the data again."""
+    """Keep all that error bars need, so that they need not read the data again."""
     cdef System* m = &s.system
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
-    if metric == NATURAL == s.here.name and (m.metric != NATURAL or m.least < NEEDS_QR):
-        if not m.solver.uses_qr:
-            load_system(m, &s.here, NATURAL, s.bounds.held)
-            m.solver.factor(m, 0, NULL)
-        records.is_qr[i] = m.solver.uses_qr or (m.least < NEEDS_QR and switch_to_qr(m))
-    if records.is_qr[i]:
-        pack_triangle(records.information + first, m.qr.triangle, s.d, 1, s.d + 1)
-    else:
-        keep_pass(s, metric, records.information + first)
+    for j in range(s.d):
+        s.bounds.held[j] = records.flags[i * s.d + j] & (IS_FIXED | ON_BOUND) != 0
+    records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
+    keep_matrix(s, metric, records.is_qr[i], records.information + first)
     if records.meat:
-        keep_pass(s, ROW_OUTER_PRODUCT, records.meat + first)
+        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_qr[i], records.meat + first)
 
 
 cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* records) noexcept nogil:
@@ -4666,7 +5652,7 @@ cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* re
             for j in range(chunk.columns):
                 e.term[t].column[j] = chunk.column[(i * e.terms + t) * chunk.columns + j]
         records.status[i] = run_solve(s)
-        records.value[i], records.decrement[i] = s.here.f, s.newton.decrement
+        records.value[i], records.decrement[i], records.limit[i] = s.here.f, s.newton.decrement, s.newton.limit
         records.iterations[i], records.evaluations[i] = s.iterations, e.evaluations
         for j in range(size):
             records.x[i * size + j] = s.here.x[j]
@@ -4699,7 +5685,8 @@ cdef class BatchWorkspace(Workspace):
         out.status = <unsigned char*>rows_of(records.status, n)
         out.x = <double*>rows_of(records.x, n)
         out.value = <double*>rows_of(records.value, n)
-        out.decrement = <float*>rows_of(records.decrement, n)
+        out.decrement = <double*>rows_of(records.decrement, n)
+        out.limit = <double*>rows_of(records.limit, n)
         out.iterations = <int*>rows_of(records.iterations, n)
         out.evaluations = <int*>rows_of(records.evaluations, n)
         out.flags = <unsigned char*>rows_of(records.flags, n)
@@ -4788,3 +5775,32 @@ cdef class Inverter(Owner):
             for j in range(i + 1):
                 out[i * d + j] = out[j * d + i] = dot(self.root + i * d, self.root + j * d, d) * scale[i] * scale[j]
         return inverse
+
+
+@cython.final
+cdef class Factoriser(Passes):
+    """Factors a model's metrics by products, where the matrices themselves have lost their digits."""
+
+    cdef System system
+    cdef Point point
+
+    def __init__(self, host, layout, plan):
+        Passes.__init__(self, host, layout, plan.blocks)
+        allocate_point(&self.point, &self.arena, self.evaluator.space, plan.stored_width)
+        prepare_system(&self.system, &self.evaluator, plan)
+
+    def factor(self, name, data, x, held):
+        """The rows of the R whose RᵀR is the metric, in the order of elimination. None if it is not finite."""
+        cdef Evaluator* e = &self.evaluator
+        cdef int metric = PASS_NUMBERS[name]
+        cdef const char* is_held = <char*>address_of(held, e.space.d)
+        cdef bint is_finite
+        self.attach(data)
+        copy(self.point.x, <double*>address_of(x, 8 * e.space.size), e.space.size)
+        self.start_clock(INFINITY)
+        with nogil:
+            if is_finite := evaluate_point(e, metric, &self.point):
+                load_system(&self.system, &self.point, metric, is_held)
+                refine_by_products(&self.system, 0, NULL)
+        self.raise_errors()
+        return view_of(take_root(&self.system), e.space.d * e.width).reshape(-1, e.width).copy() if is_finite else None

@@ -14,6 +14,12 @@ cdef struct Product:
     const double* right
     Py_ssize_t right_step
 
+cdef struct Watch:
+    # One thread's way to learn, inside a long kernel, that the solve must stop.
+    double work_left            # Until the next look
+    bint (*look)(Watch* watch) noexcept nogil
+    void* context
+
 cdef struct Call:
     const double* x             # The flat parameters
     const Py_ssize_t* offset    # Where each parameter starts in x, and last the length of x
@@ -38,6 +44,7 @@ cdef struct Call:
     Py_ssize_t work_size
     # NULL, or one for each parameter. A kernel may leave a parameter's whole gradient there in place of g.
     Product* products
+    Watch* watch                # NULL if nothing can stop the kernel
 
 # A kernel returns the doubles of scratch space that it needs, and does nothing if it was given fewer.
 ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
@@ -46,6 +53,14 @@ ctypedef Py_ssize_t (*Kernel)(const Call* call) noexcept nogil
 cdef inline Py_ssize_t padded(Py_ssize_t count) noexcept nogil:
     # To whole cache lines, which are whole vectors too.
     return (count + 7) & ~7
+
+
+cdef inline bint must_stop(const Call* call, double work) noexcept nogil:
+    # Asked ahead of this much work. If so, the kernel returns, and what it has written is discarded.
+    if call.watch == NULL:
+        return False
+    call.watch.work_left -= work
+    return call.watch.work_left < 0 and call.watch.look(call.watch)
 
 
 # Explicit SIMD. `vec` holds LANES doubles, but Cython takes it for one, so that + - * / pass straight to C.

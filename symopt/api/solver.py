@@ -30,7 +30,10 @@ class Solver(BaseSolver[Result]):
             kernels = model.source(recipe.passes(model.signature))
             return core.stochastic_source([recipe.template], after=kernels)
         plan = self._program.typical_plan()
-        return core.source([recipe.template for recipe in (plan.recipe, plan.opening) if recipe], after=model.source(plan.passes))
+        return core.source(
+            [recipe.template for recipe in (plan.recipe, plan.opening) if recipe],
+            after=model.source(plan.passes),
+        )
 
     def export(self, directory: str | PathLike[str], name: str) -> Path:
         """Write into `directory` a pip-installable package `name` that needs neither SymPy nor symopt."""

@@ -198,5 +198,7 @@ def as_column(value: Any, what: str) -> Any:
     expr = as_expression(value, what)
     if not expr.is_Matrix:
         check_scalars([expr])
-        raise ModelError(f"{what} must be a list or a column such as MatrixSymbol('w', d, 1), not {shown(expr)}.")
+        raise ModelError(
+            f"{what} must be a list or a column such as MatrixSymbol('w', d, 1), not {shown(expr)}."
+        )
     return expr

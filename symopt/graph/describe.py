@@ -14,9 +14,9 @@ from ..expressions.functions import Entry
 from ..expressions.intermediates import parts, subexpressions
 from ..expressions.symbols import variables_in
 from ..modelling.formulation import Formulation, Term
-from ..modelling.pieces import Condition
 from ..modelling.losses.binomial import Bernoulli, Binomial
 from ..modelling.losses.categorical import Categorical
+from ..modelling.pieces import Condition
 from ..runtime.signature import (
     LARGEST,
     SIGNS,

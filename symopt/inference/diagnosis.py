@@ -48,9 +48,9 @@ def explain_edge(program: Program, inputs: Inputs, x: np.ndarray, blamed: np.nda
     sizes = np.maximum(abs(x), abs(x - inputs.parameters.x))
     downhill[blamed] = -(np.sign(program.sums(inputs, x, "gradient")[1]) * np.where(sizes, sizes, 1))[blamed]
     for share in _OVERSTEPS:
-        if not np.isfinite(program.value(inputs, beyond := x + share * downhill)):
-            if fault := _find_fault(program, inputs, beyond):
-                return f"Just beyond, {fault[0].lower()} is not finite{fault[1]}: {fault[2]}."
+        beyond = x + share * downhill
+        if not np.isfinite(program.value(inputs, beyond)) and (fault := _find_fault(program, inputs, beyond)):
+            return f"Just beyond, {fault[0].lower()} is not finite{fault[1]}: {fault[2]}."
     return ""
 
 

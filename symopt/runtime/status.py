@@ -7,24 +7,25 @@ MESSAGES = {
     "max_time": "The time limit of {seconds:g} s was reached after {iterations} iterations.",
     "stopped": "The callback stopped the solve after {iterations} iterations.",
     "stalled": (
-        "No step lowers f, although its slope promises a fall of {gain:.1e} and the tolerance is {limit:.1e}. "
-        "The model may have a jump here, or be too flat. Try another start, or bounds."
+        "No step lowers f, although its slope promises a fall of {gain:.1e} and the tolerance is "
+        "{limit:.1e}. The model may have a jump here, or be too flat. Try another start, or bounds."
     ),
     "imprecise": (
-        "Precision ran out: rounding error hides a fall of f by {gain:.1e}, and the tolerance is {limit:.1e}. "
-        "Subtract large offsets from the data, write the model so that fewer digits cancel, or try another start."
+        "Precision ran out: rounding error hides whether f can fall by {gain:.1e}, and the tolerance is "
+        "{limit:.1e}. Subtract large offsets from the data, write the model so that fewer digits cancel, "
+        "or try another start."
     ),
     "diverged": (
-        "f has no minimum this way: it only approaches a limit, or falls without one, with {names} running off "
-        "({values}). Try another start, bounds or a penalty."
+        "f has no minimum this way: it only approaches a limit, or falls without one, with {names} "
+        "running off ({values}). Try another start, bounds or a penalty."
     ),
     "no_effect": (
-        "f does not respond to {names} here, so there is nothing to fit. Start where the model responds, or give "
-        "bounds that keep it there."
+        "f does not respond to {names} here, so there is nothing to fit. Start where the model responds, "
+        "or give bounds that keep it there."
     ),
     "edge": (
-        "f is still falling where the model's domain ends, which {names} reached ({values}). Give bounds there, "
-        "or write the model so that it cannot leave its domain."
+        "f is still falling where the model's domain ends, which {names} reached ({values}). Give bounds "
+        "there, or write the model so that it cannot leave its domain."
     ),
     "too_small": "Residuals or derivatives are too small to square in double precision. Use other units.",
     "unstable": "f grew until it was not finite, so the rate is too large. Lower eta.",

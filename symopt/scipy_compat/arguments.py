@@ -18,6 +18,8 @@ NO_BOUNDS = (-np.inf, np.inf)
 LOSSES = {"linear": None, "huber": Huber, "soft_l1": SoftL1, "cauchy": Cauchy}
 TOLERANCES = ("ftol", "xtol", "gtol")
 TIGHTEST, LOOSEST = 1e-15, 0.1
+SMALL = 1000
+"""Rows. BLAS might start threads for more."""
 SUPPORTED = (*TOLERANCES, "maxfev", "max_nfev", "loss", "f_scale", "col_deriv")
 
 
@@ -110,9 +112,11 @@ def check_observations(
 
     is_checked = nan_policy is None if check_finite is None else check_finite
     if is_checked:
-        require(np.isfinite(y), "ydata", "array must not contain infs or NaNs")
-        if is_array:
-            require(np.isfinite(x), "xdata", "array must not contain infs or NaNs")
+        # One product vouches for both arrays at once, which matters in a small fit.
+        if not (is_array and x.shape == y.shape and y.size < SMALL and math.isfinite(np.vdot(x, y))):
+            require(np.isfinite(y), "ydata", "array must not contain infs or NaNs")
+            if is_array:
+                require(np.isfinite(x), "xdata", "array must not contain infs or NaNs")
     elif nan_policy == "raise":
         require(~np.isnan(y), "ydata", "The input contains nan values")
         require(~np.isnan(observed(x, "xdata")), "xdata", "The input contains nan values")

@@ -111,7 +111,7 @@ class TracedFit:
         return True
 
     def _has_limits(self, rows: np.ndarray) -> bool:
-        """Whether these rows are only 0/0 by their data, as sin(kx)/x is at 0, where the formula has the limit."""
+        """Whether these rows are 0/0 by their data, as sin(kx)/x is at 0. The formula has the limit."""
         inside = self.result.tape.stays_in_domain(self.result.position, self.popt)
         return not rows.all() and bool((inside & ~np.isfinite(self._values(self.start)))[rows].all())
 

@@ -14,11 +14,14 @@ from ..runtime.inputs.rounding import check_rounding, may_round
 from ..runtime.inputs.units import refuse_units, unit_of
 from .curves import parameter_names
 
+_DOUBLE = np.dtype(float)
 _NUMBERS = frozenset({int, float, np.float64})
 
 
 def observed(values: Any, name: str) -> np.ndarray:
     """Data as doubles. As in SciPy, a quantity is read in its own unit."""
+    if type(values) is np.ndarray and values.dtype is _DOUBLE:
+        return values
     if type(values) is np.ndarray and values.dtype.kind in "fiu" and not may_round(values):
         return values.astype(float, copy=False)
     if type(values) is list and set(map(type, values)) == {float}:

@@ -1,5 +1,7 @@
 # The natural metric through the QR factor of the whitened rows [J r], which keeps twice the digits.
 
+cdef double SPOILT = 1e-3  # Of a gradient's size: far more than rounding makes two passes differ by
+
 cdef struct Qr:
     LinearSolver solver
     bint is_offered     # Whether the model has whitened rows
@@ -20,7 +22,8 @@ cdef bint keeps_gradient(System* m) noexcept nogil:
         slope = 0.0
         for i in range(j + 1):
             slope += m.qr.triangle[i * n + j] * m.qr.triangle[i * n + m.d]
-        if fabs(slope - m.at.g[j]) > 1e-3 * (fabs(m.at.g[j]) + m.scale[j] * (sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j]))):
+        size = sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j])
+        if fabs(slope - m.at.g[j]) > SPOILT * (fabs(m.at.g[j]) + m.scale[j] * size):
             return False
     return True
 
@@ -35,8 +38,8 @@ cdef bint switch_to_qr(System* m) noexcept nogil:
     if qr.triangle == NULL:
         m.evaluator.clock.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and qr.is_offered and not m.solver.uses_qr:
-        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size) and keeps_gradient(m):
-            m.solver = &qr.solver
+        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size):
+            m.solver = &qr.solver if keeps_gradient(m) else m.solver
     return m.solver.uses_qr
 
 

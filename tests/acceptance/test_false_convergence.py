@@ -48,7 +48,7 @@ def test_quaternion_from_the_identity():
     points = np.random.default_rng(0).uniform(-1, 1, (40, 3))
     turned = points @ np.array([[0.96, -0.28, 0], [0.28, 0.96, 0], [0, 0, 1]]) + [0.1, -0.2, 5]
     pixels = 800 * turned[:, :2] / turned[:, 2:] + noise((40, 2), 0.5)
-    fit = problem.solve([1, 0, 0, 0, 0, 0, 4], dict(zip([*point, s, y], [*points.T, *pixels.T])))
+    fit = problem.solve([1, 0, 0, 0, 0, 0, 4], dict(zip([*point, s, y], [*points.T, *pixels.T], strict=True)))
     assert fit.value < 15 and np.linalg.norm(fit.x[:4]) < 10 and "q0" in fit.undetermined
 
 
@@ -57,7 +57,9 @@ def test_quaternion_from_the_identity():
 
 def test_skew_normal_inflection():
     z = (t - a) / s
-    problem = so.Objective(sp.log(s) + z**2 / 2 - sp.log(sp.erfc(-c * z / sp.sqrt(2))), [c, a, s], likelihood=True)
+    problem = so.Objective(
+        sp.log(s) + z**2 / 2 - sp.log(sp.erfc(-c * z / sp.sqrt(2))), [c, a, s], likelihood=True
+    )
     sample = stats.skewnorm.rvs(4, size=200, random_state=np.random.default_rng(0))
     np.testing.assert_allclose(problem.solve([0, 1, 1], {t: sample}).x, stats.skewnorm.fit(sample), atol=1e-3)
 
@@ -208,7 +210,9 @@ def test_least_absolute_deviations_agree_with_a_linear_programme(offset, seed):
     columns = np.c_[np.ones(60), offset + rng.uniform(0, 20, 60), rng.normal(size=60)]
     heights, eye = columns @ [1, 2, 3] + rng.standard_t(2, 60), np.eye(60)
     limits = [(None, None)] * 3 + [(0, None)] * 120
-    least = optimize.linprog(np.r_[0, 0, 0, np.ones(120)], A_eq=np.c_[columns, eye, -eye], b_eq=heights, bounds=limits)
+    least = optimize.linprog(
+        np.r_[0, 0, 0, np.ones(120)], A_eq=np.c_[columns, eye, -eye], b_eq=heights, bounds=limits
+    )
     data = {t: columns[:, 1], s: columns[:, 2], y: heights}
     problem = so.Objective(abs(y - a - b * t - c * s), [a, b, c])
     fit = problem.solve([0, 0, 0], data)

@@ -28,7 +28,9 @@ AUTO_CHOICES = ("lm", "newton", "lbfgs")
 class Plan(LinearPlan):
     tol = 1e-8
 
-    def __init__(self, kernels: Kernels, recipe: Recipe, layout: Layout, secant: Recipe | None = None) -> None:
+    def __init__(
+        self, kernels: Kernels, recipe: Recipe, layout: Layout, secant: Recipe | None = None
+    ) -> None:
         """`secant` is a method that may take the first steps."""
         self.recipe, self.layout, signature, size = recipe, layout, kernels.signature, layout.size
         has_blocks = size > ALWAYS_DENSE and (recipe.metric is None or PASSES[recipe.metric].has_blocks)

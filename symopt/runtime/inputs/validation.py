@@ -13,7 +13,7 @@ from .containers import as_numbers, listed, pick
 from .entries import check_entries
 from .indices import check_indices
 from .labels import Entries, axes_of, check_rows
-from .libraries import computed
+from .libraries import computed, is_pandas
 from .parameters import Parameters, check_parameters
 from .requirements import check_values, is_plainly_valid
 from .rounding import check_rounding
@@ -81,8 +81,9 @@ def check_data(
     with_rows = [
         [k for k in term.columns if has_rows(signature.data[k], columns[k])] for term in signature.terms
     ]
+    labelled = columns if is_pandas(data) and data.ndim == 2 else given  # A frame's columns share one index.
     for used in with_rows:
-        check_alignment({names[k]: (given[k], columns[k]) for k in used})
+        check_alignment({names[k]: (labelled[k], columns[k]) for k in used})
     checked = data_of(signature, columns, [len(columns[used[0]]) if used else 1 for used in with_rows])
     checked = replace(checked, first_row=first_row) if first_row else checked
     if signature.plain and all(map(is_plainly_valid, signature.data, columns, strict=True)):

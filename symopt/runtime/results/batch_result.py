@@ -249,7 +249,8 @@ class BatchResult[R: BaseResult]:
     def _answer(self, i: int) -> Answer:
         fit = self._records.select(i)
         numbers = {
-            name: getattr(fit, name).item() for name in ("value", "decrement", "limit", "iterations", "evaluations")
+            name: getattr(fit, name).item()
+            for name in ("value", "decrement", "limit", "iterations", "evaluations")
         }
         answer = Answer(int(fit.status), fit.x.tobytes(), marks=(fit.flags & MARKS).tobytes(), **numbers)
         if not (fit.information.size and fit.status == CONVERGED) or np.isnan(fit.information[0]):

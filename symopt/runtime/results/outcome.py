@@ -56,7 +56,8 @@ class Outcome:
         blamed = np.flatnonzero(self._marks == _BLAMED.get(status, RUNS_OFF))
         message = MESSAGES[status].format(
             names=listed(map(label, blamed[:_MOST_NAMED]), _MOST_NAMED, blamed.size) or "the parameters",
-            values=", ".join(f"{label(j)} = {self.x[j]:.6g}" for j in blamed[:_MOST_NAMED]) or f"f = {answer.value:g}",
+            values=", ".join(f"{label(j)} = {self.x[j]:.6g}" for j in blamed[:_MOST_NAMED])
+            or f"f = {answer.value:g}",
             iterations=answer.iterations,
             seconds=answer.limit,
             gain=answer.decrement / 2,
