@@ -2495,6 +2495,8 @@ cdef inline double solve_small(System* m, double* step) noexcept nogil:
 
 # The natural metric through the QR factor of the whitened rows [J r], which keeps twice the digits.
 
+cdef double SPOILT = 1e-3  # Of a gradient's size: far more than rounding makes two passes differ by
+
 cdef struct Qr:
     LinearSolver solver
     bint is_offered     # Whether the model has whitened rows
@@ -2515,7 +2517,8 @@ cdef bint keeps_gradient(System* m) noexcept nogil:
         slope = 0.0
         for i in range(j + 1):
             slope += m.qr.triangle[i * n + j] * m.qr.triangle[i * n + m.d]
-        if fabs(slope - m.at.g[j]) > 1e-3 * (fabs(m.at.g[j]) + m.scale[j] * (sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j]))):
+        size = sqrt(m.at.magnitude) + fabs(m.qr.triangle[j * n + j] * m.at.x[j])
+        if fabs(slope - m.at.g[j]) > SPOILT * (fabs(m.at.g[j]) + m.scale[j] * size):
             return False
     return True
 
@@ -2530,8 +2533,8 @@ cdef bint switch_to_qr(System* m) noexcept nogil:
     if qr.triangle == NULL:
         m.evaluator.clock.stop = OUT_OF_MEMORY
     elif m.metric == NATURAL and qr.is_offered and not m.solver.uses_qr:
-        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size) and keeps_gradient(m):
-            m.solver = &qr.solver
+        if run_pass(m.evaluator, WHITENED, m.at.x, NULL, qr.triangle) and all_finite(qr.triangle, size):
+            m.solver = &qr.solver if keeps_gradient(m) else m.solver
     return m.solver.uses_qr
 
 
@@ -3581,8 +3584,8 @@ cdef void update_weights(Solve* s) noexcept nogil:
 
 cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
     """The metric has seen the model only here, so it cannot vouch for more. An amplitude holds no surprise."""
-    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE)
-    return INFINITY if s.problem.amplitude[j] else stride * span_of(s, j)
+    cdef double stride = HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE
+    return INFINITY if s.problem.amplitude[j] else (s.region.stride or stride) * span_of(s, j)
 
 
 cdef inline void restrain(Solve* s, Py_ssize_t j, double length, double limit) noexcept nogil:
@@ -3634,7 +3637,7 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
         if m.least < 0 and attempt < 2 * DAMPING_ROUNDS // 3:
             low, high, damping = damping, max(high, 100 * damping), 10 * damping
             continue
-        if length <= SLACK * s.region.radius and (length >= (2 - SLACK) * s.region.radius or 3 * attempt >= DAMPING_ROUNDS):
+        if (2 - SLACK) * s.region.radius * (3 * attempt < DAMPING_ROUNDS) <= length <= SLACK * s.region.radius:
             break
         if length > s.region.radius:
             low = damping
@@ -3897,6 +3900,7 @@ cdef System* factor_aside(Solve* s, int metric, const char* held) noexcept nogil
 cdef int jump(Solve* s, const Point* point) noexcept nogil:
     """Go to a point that no model of f predicted."""
     memset(s.certificate.marks, UNMARKED, s.d)
+    memset(s.bounds.pinned, False, s.d)
     if s.iterations >= s.max_iter:
         return MAX_ITER
     copy_point(s.space, &s.trial, point)
@@ -3925,7 +3929,7 @@ cdef int try_from(Solve* s, const Point* origin, const double* step, double stri
 
 
 cdef int start_again(Solve* s, int attempt) noexcept nogil:
-    """Beside the start, first with short strides and then with any. Where a solve goes wrong is much a matter of luck."""
+    """Beside the start, first with short strides and then with any. A failure is often the luck of a step."""
     for j in range(s.d):
         shift = START_SHIFT * pseudorandom(j + attempt * s.d) * (s.start.coordinates[j] or 1)
         s.newton.work[j] = 0 if s.bounds.fixed[j] else shift
@@ -3933,7 +3937,7 @@ cdef int start_again(Solve* s, int attempt) noexcept nogil:
 
 
 cdef int cross_infinity(Solve* s, Py_ssize_t j, const Point* further) noexcept nogil:
-    """A valley that follows powers of parameter j goes on where that has the other sign, as a + b·xᶜ does at c = 0."""
+    """A valley that follows powers of parameter j goes on where that has the other sign: a + b·xᶜ at c = 0."""
     x, far = s.here.coordinates, further.coordinates
     cdef double ratio = -sqrt(fabs((s.start.coordinates[j] or 1) / x[j]))
     for i in range(s.d):
@@ -4078,11 +4082,6 @@ cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
     return effect(s, j) <= faint(s) and not (s.certificate.state[j] or s.certificate.is_sound[j])
 
 
-cdef inline bint was_determined(Solve* s) noexcept nogil:
-    """A Hessian is regular off the floor of any curved valley, so only the natural metric can tell."""
-    return s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s)
-
-
 cdef inline bint has_symmetry(Solve* s, System* m) noexcept nogil:
     """Whether a metric of many parameters has been singular all along. To follow that would show nothing."""
     return s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff
@@ -4107,29 +4106,28 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
     cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
-    cdef double extent = max(size, natural_length(s, j)), smallest = (start if has_grown else fabs(x)) / clip(reach, 10, FAR)
-    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
-    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
-    cdef Walk outward = inward
-    cdef bint has_ends
+    cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
+    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
+    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
     if inward.end != LOWER:
         outward = walk(s, j, copysign(1, x), max(sqrt(FAR) * size * has_limit, reach * extent), 0)
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
-        s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
-        return jump(s, &c.last)
+        verdict, s.bounds.pinned[j] = jump(s, &c.last), AT_LIMIT * (outward.end == BOUND)
+        return verdict
     if has_limit and outward.end == LEVEL:
         for i in range(s.d):
             c.marks[i] = RUNS_OFF if i == j or fabs(c.last.coordinates[i]) > 2 * size_of(s, i) > 0 else c.marks[i]
         return cross_infinity(s, j, &c.last) or DIVERGED
     reach, c.state[j] = max(inward.reach, outward.reach), SETTLED
     if not weak and reach > PLATEAU * extent:
-        # Redundancy has no end and was always there. A peak that has shrunk onto one row is something else.
+        # Redundancy has no end, and the natural metric always shows it. A peak shrunk onto one row is not that.
+        has_ends = (inward.is_shrinking or outward.end == ABRUPT_RISE) and (
+            has_grown or (s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s))
+        )
         c.state[j] = REDUNDANT
-        if (inward.is_shrinking or outward.end == ABRUPT_RISE) and (has_grown or was_determined(s)):
-            mark_along(s, c.direction, WITHOUT_EFFECT)
-            return NO_EFFECT
-        mark_along(s, c.direction, UNDETERMINED)
-    elif weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
+        mark_along(s, c.direction, WITHOUT_EFFECT if has_ends else UNDETERMINED)
+        return NO_EFFECT if has_ends else 0
+    if weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
         has_ends = inward.end == outward.end == ABRUPT_RISE
         set_zero(c.direction, s.d)
         c.direction[j] = 0.5 * size
@@ -4152,21 +4150,19 @@ cdef int follow_direction(Solve* s) noexcept nogil:
 
 cdef int excuse_silenced(Solve* s) noexcept nogil:
     """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
-    cdef bint found = False
-    cdef int verdict = 0
+    cdef bint silences, found = False
     c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
-        v[j] = 0
-        if s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
-            v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j])
+        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
+        v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
     for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
         if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
             c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
         v[j] *= not s.bounds.fixed[j]
-    if not found or (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+    if found and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
         return verdict
-    for j in range(s.d if s.d <= FEW else 0):
+    for j in range(s.d if found and s.d <= FEW else 0):
         set_zero(v, s.d)
         v[j] = s.here.coordinates[j] or 1
         if c.marks[j] and walk(s, j, copysign(1, v[j]), FAR * FAR * span_of(s, j), 0).end == LOWER:
@@ -4191,13 +4187,13 @@ cdef void excuse_unread(Solve* s) noexcept nogil:
 
 cdef void excuse_zeros(Solve* s) noexcept nogil:
     """An estimate of zero has no size, and so seems weak. It is sound if its slope grows as the metric says."""
-    v, m, distance = s.certificate.direction, &s.system, sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
+    v, is_sound, m = s.certificate.direction, s.certificate.is_sound, &s.system
     for j in range(s.d):
-        v[j] = distance * pseudorandom(j) * m.inverse_scale[j] if is_weak(s, j) else 0
+        v[j] = is_weak(s, j) * (sqrt(ABRUPT * resolution(s)) or UNDERFLOWS) * pseudorandom(j) * m.inverse_scale[j]
     if place_trial(s, 1, v) and evaluate_trial(s):
         m.solver.multiply(m, s.step.taken, v)
         for j in range(s.d):
-            s.certificate.is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
+            is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
 
 
 cdef Py_ssize_t find_weakest(Solve* s) noexcept nogil:
@@ -4286,8 +4282,8 @@ cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     m.solver.least_direction(m, v)
     for j in range(s.d):
         longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
-    blur = HESSIAN_BLUR if m.metric == HESSIAN else 0 if m.solver.uses_qr else SUM_ROUNDING * weighted_norm(m.scale, v, s.d) ** 2
-    return not s.problem.linear and (least < blur or least < faint(s) * longest**2)
+    cdef bint is_blurred = m.metric == HESSIAN and least < HESSIAN_BLUR
+    return not s.problem.linear and (is_blurred or least < faint(s) * longest**2)
 
 
 cdef int check_curvature(Solve* s, int metric) noexcept nogil:
@@ -4337,7 +4333,8 @@ cdef int certify(Solve* s, int status) noexcept nogil:
         ):
             return TOO_SMALL
     if s.newton.has_stalled or s.iterations > LONG_SOLVE:
-        if rounding_of_f(s, &s.here) > max(ABRUPT * s.scales.noise, negligible(s)):
+        if (rounding := rounding_of_f(s, &s.here)) > max(ABRUPT * s.scales.noise, negligible(s)):
+            s.newton.decrement = 2 * rounding
             return IMPRECISE
     if has_faded(s) and not s.problem.squares:  # What is left of f may be the cancellation of larger terms.
         s.scales.noise += DBL_EPSILON * weighted_norm(m.scale, s.here.coordinates, s.d) ** 2
@@ -4385,7 +4382,7 @@ cdef double error_of(Cut* cut, Py_ssize_t d) noexcept nogil:
 
 
 cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
-    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping those that reach zero, as Wolfe does."""
+    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping any that reaches zero."""
     b, d = s.bundle, s.d
     cdef Py_ssize_t i, k, n, leaving = 0
     while leaving >= 0:
@@ -4480,7 +4477,7 @@ cdef bint slide(Solve* s) noexcept nogil:
             error += cut_at(s, i).share * error_of(cut_at(s, i), d)
         slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
         gain = rate * slope + error
-        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # Steps that f cannot judge are not tried for long.
+        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # It eases while f cannot judge steps.
         if slope + error <= limit:
             if b.count == 1 or s.scales.noise > most:  # It has left the kinks, or f is too coarse to vouch for them.
                 break
@@ -4809,7 +4806,8 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
     s.step.rate = 1
     for j in range(s.d):
         s.step.rate = min(s.step.rate, stride_limit(s, j) / fabs(s.step.direction[j]))
-    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, CLOSE_SEARCH if s.system.guessed else LOOSE_SEARCH)
+    curvature = CLOSE_SEARCH if s.system.guessed else LOOSE_SEARCH
+    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, curvature)
 
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:
@@ -4975,11 +4973,12 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
     """A solve that ended once parameters had grown beyond all reason has diverged."""
+    cdef double limit = NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON
     cdef bint marked = False
     if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if fabs(s.here.coordinates[j]) > (NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON) * (fabs(s.start.coordinates[j]) or 1):
+        if fabs(s.here.coordinates[j]) > limit * (fabs(s.start.coordinates[j]) or 1):
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 

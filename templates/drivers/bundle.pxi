@@ -36,7 +36,7 @@ cdef double error_of(Cut* cut, Py_ssize_t d) noexcept nogil:
 
 
 cdef void weigh_cuts(Solve* s, double rate) noexcept nogil:
-    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping those that reach zero, as Wolfe does."""
+    """Minimise ½·rate·‖mean‖² + the mean error over the shares, dropping any that reaches zero."""
     b, d = s.bundle, s.d
     cdef Py_ssize_t i, k, n, leaving = 0
     while leaving >= 0:
@@ -131,7 +131,7 @@ cdef bint slide(Solve* s) noexcept nogil:
             error += cut_at(s, i).share * error_of(cut_at(s, i), d)
         slope, null_steps = dot(b.mean, b.mean, d), null_steps + 1
         gain = rate * slope + error
-        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # Steps that f cannot judge are not tried for long.
+        limit = min(DYING * max(resolution(s), finest) * null_steps, most)  # It eases while f cannot judge steps.
         if slope + error <= limit:
             if b.count == 1 or s.scales.noise > most:  # It has left the kinks, or f is too coarse to vouch for them.
                 break

@@ -51,11 +51,6 @@ cdef inline bint is_weak(Solve* s, Py_ssize_t j) noexcept nogil:
     return effect(s, j) <= faint(s) and not (s.certificate.state[j] or s.certificate.is_sound[j])
 
 
-cdef inline bint was_determined(Solve* s) noexcept nogil:
-    """A Hessian is regular off the floor of any curved valley, so only the natural metric can tell."""
-    return s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s)
-
-
 cdef inline bint has_symmetry(Solve* s, System* m) noexcept nogil:
     """Whether a metric of many parameters has been singular all along. To follow that would show nothing."""
     return s.d > FEW and not s.newton.was_regular and fabs(m.least) <= m.cutoff
@@ -80,29 +75,28 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
     cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
-    cdef double extent = max(size, natural_length(s, j)), smallest = (start if has_grown else fabs(x)) / clip(reach, 10, FAR)
-    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest)
-    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE)
-    cdef Walk outward = inward
-    cdef bint has_ends
+    cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
+    cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
+    cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
     if inward.end != LOWER:
         outward = walk(s, j, copysign(1, x), max(sqrt(FAR) * size * has_limit, reach * extent), 0)
     if outward.end == LOWER or (has_limit and outward.end == BOUND and outward.reach):
-        s.bounds.pinned[j] = AT_LIMIT * (outward.end == BOUND)
-        return jump(s, &c.last)
+        verdict, s.bounds.pinned[j] = jump(s, &c.last), AT_LIMIT * (outward.end == BOUND)
+        return verdict
     if has_limit and outward.end == LEVEL:
         for i in range(s.d):
             c.marks[i] = RUNS_OFF if i == j or fabs(c.last.coordinates[i]) > 2 * size_of(s, i) > 0 else c.marks[i]
         return cross_infinity(s, j, &c.last) or DIVERGED
     reach, c.state[j] = max(inward.reach, outward.reach), SETTLED
     if not weak and reach > PLATEAU * extent:
-        # Redundancy has no end and was always there. A peak that has shrunk onto one row is something else.
+        # Redundancy has no end, and the natural metric always shows it. A peak shrunk onto one row is not that.
+        has_ends = (inward.is_shrinking or outward.end == ABRUPT_RISE) and (
+            has_grown or (s.newton.was_regular and s.problem.first_metric == NATURAL and not is_perfect(s))
+        )
         c.state[j] = REDUNDANT
-        if (inward.is_shrinking or outward.end == ABRUPT_RISE) and (has_grown or was_determined(s)):
-            mark_along(s, c.direction, WITHOUT_EFFECT)
-            return NO_EFFECT
-        mark_along(s, c.direction, UNDETERMINED)
-    elif weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
+        mark_along(s, c.direction, WITHOUT_EFFECT if has_ends else UNDETERMINED)
+        return NO_EFFECT if has_ends else 0
+    if weak and reach > PLATEAU * (extent if (reach * s.system.scale[j]) ** 2 > resolution(s) / ABRUPT else size):
         has_ends = inward.end == outward.end == ABRUPT_RISE
         set_zero(c.direction, s.d)
         c.direction[j] = 0.5 * size
@@ -125,21 +119,19 @@ cdef int follow_direction(Solve* s) noexcept nogil:
 
 cdef int excuse_silenced(Solve* s) noexcept nogil:
     """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
-    cdef bint found = False
-    cdef int verdict = 0
+    cdef bint silences, found = False
     c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
-        v[j] = 0
-        if s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j]):
-            v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j])
+        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
+        v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
     for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
         if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
             c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
         v[j] *= not s.bounds.fixed[j]
-    if not found or (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+    if found and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
         return verdict
-    for j in range(s.d if s.d <= FEW else 0):
+    for j in range(s.d if found and s.d <= FEW else 0):
         set_zero(v, s.d)
         v[j] = s.here.coordinates[j] or 1
         if c.marks[j] and walk(s, j, copysign(1, v[j]), FAR * FAR * span_of(s, j), 0).end == LOWER:
@@ -164,13 +156,13 @@ cdef void excuse_unread(Solve* s) noexcept nogil:
 
 cdef void excuse_zeros(Solve* s) noexcept nogil:
     """An estimate of zero has no size, and so seems weak. It is sound if its slope grows as the metric says."""
-    v, m, distance = s.certificate.direction, &s.system, sqrt(ABRUPT * resolution(s)) or UNDERFLOWS
+    v, is_sound, m = s.certificate.direction, s.certificate.is_sound, &s.system
     for j in range(s.d):
-        v[j] = distance * pseudorandom(j) * m.inverse_scale[j] if is_weak(s, j) else 0
+        v[j] = is_weak(s, j) * (sqrt(ABRUPT * resolution(s)) or UNDERFLOWS) * pseudorandom(j) * m.inverse_scale[j]
     if place_trial(s, 1, v) and evaluate_trial(s):
         m.solver.multiply(m, s.step.taken, v)
         for j in range(s.d):
-            s.certificate.is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
+            is_sound[j] = 2 * fabs(s.trial.g[j] - s.here.g[j] - v[j]) < fabs(s.step.taken[j]) * m.scale[j] ** 2
 
 
 cdef Py_ssize_t find_weakest(Solve* s) noexcept nogil:
@@ -259,8 +251,8 @@ cdef bint find_flat_direction(Solve* s, System* m) noexcept nogil:
     m.solver.least_direction(m, v)
     for j in range(s.d):
         longest = max(longest, fabs(v[j]) / size_of(s, j) if v[j] else 0)
-    blur = HESSIAN_BLUR if m.metric == HESSIAN else 0 if m.solver.uses_qr else SUM_ROUNDING * weighted_norm(m.scale, v, s.d) ** 2
-    return not s.problem.linear and (least < blur or least < faint(s) * longest**2)
+    cdef bint is_blurred = m.metric == HESSIAN and least < HESSIAN_BLUR
+    return not s.problem.linear and (is_blurred or least < faint(s) * longest**2)
 
 
 cdef int check_curvature(Solve* s, int metric) noexcept nogil:
@@ -310,7 +302,8 @@ cdef int certify(Solve* s, int status) noexcept nogil:
         ):
             return TOO_SMALL
     if s.newton.has_stalled or s.iterations > LONG_SOLVE:
-        if rounding_of_f(s, &s.here) > max(ABRUPT * s.scales.noise, negligible(s)):
+        if (rounding := rounding_of_f(s, &s.here)) > max(ABRUPT * s.scales.noise, negligible(s)):
+            s.newton.decrement = 2 * rounding
             return IMPRECISE
     if has_faded(s) and not s.problem.squares:  # What is left of f may be the cancellation of larger terms.
         s.scales.noise += DBL_EPSILON * weighted_norm(m.scale, s.here.coordinates, s.d) ** 2

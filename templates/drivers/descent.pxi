@@ -47,7 +47,8 @@ cdef bint find_lower_point(Solve* s) noexcept nogil:
     s.step.rate = 1
     for j in range(s.d):
         s.step.rate = min(s.step.rate, stride_limit(s, j) / fabs(s.step.direction[j]))
-    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, CLOSE_SEARCH if s.system.guessed else LOOSE_SEARCH)
+    curvature = CLOSE_SEARCH if s.system.guessed else LOOSE_SEARCH
+    return s.newton.decrement > 0 and search_line(s, -s.newton.decrement, curvature)
 
 
 cdef void choose_metric(Solve* s, Progress* progress, double last_decrease) noexcept nogil:

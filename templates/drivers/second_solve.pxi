@@ -51,6 +51,7 @@ cdef System* factor_aside(Solve* s, int metric, const char* held) noexcept nogil
 cdef int jump(Solve* s, const Point* point) noexcept nogil:
     """Go to a point that no model of f predicted."""
     memset(s.certificate.marks, UNMARKED, s.d)
+    memset(s.bounds.pinned, False, s.d)
     if s.iterations >= s.max_iter:
         return MAX_ITER
     copy_point(s.space, &s.trial, point)
@@ -79,7 +80,7 @@ cdef int try_from(Solve* s, const Point* origin, const double* step, double stri
 
 
 cdef int start_again(Solve* s, int attempt) noexcept nogil:
-    """Beside the start, first with short strides and then with any. Where a solve goes wrong is much a matter of luck."""
+    """Beside the start, first with short strides and then with any. A failure is often the luck of a step."""
     for j in range(s.d):
         shift = START_SHIFT * pseudorandom(j + attempt * s.d) * (s.start.coordinates[j] or 1)
         s.newton.work[j] = 0 if s.bounds.fixed[j] else shift
@@ -87,7 +88,7 @@ cdef int start_again(Solve* s, int attempt) noexcept nogil:
 
 
 cdef int cross_infinity(Solve* s, Py_ssize_t j, const Point* further) noexcept nogil:
-    """A valley that follows powers of parameter j goes on where that has the other sign, as a + b·xᶜ does at c = 0."""
+    """A valley that follows powers of parameter j goes on where that has the other sign: a + b·xᶜ at c = 0."""
     x, far = s.here.coordinates, further.coordinates
     cdef double ratio = -sqrt(fabs((s.start.coordinates[j] or 1) / x[j]))
     for i in range(s.d):

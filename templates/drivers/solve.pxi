@@ -39,11 +39,12 @@ cdef int prepare_solve(Solve* s, Evaluator* e, plan) except -1:
 
 cdef int name_runaways(Solve* s, int status) noexcept nogil:
     """A solve that ended once parameters had grown beyond all reason has diverged."""
+    cdef double limit = NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON
     cdef bint marked = False
     if status == UNSTABLE or memchr(s.certificate.marks, RUNS_OFF, s.d) != NULL:
         return status
     for j in range(s.d):
-        if fabs(s.here.coordinates[j]) > (NEAR_OVERFLOW if status == CONVERGED else BEYOND_REASON) * (fabs(s.start.coordinates[j]) or 1):
+        if fabs(s.here.coordinates[j]) > limit * (fabs(s.start.coordinates[j]) or 1):
             s.certificate.marks[j], marked = RUNS_OFF, True
     return DIVERGED if marked else status
 

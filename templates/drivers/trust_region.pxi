@@ -58,8 +58,8 @@ cdef void update_weights(Solve* s) noexcept nogil:
 
 cdef inline double stride_limit(Solve* s, Py_ssize_t j) noexcept nogil:
     """The metric has seen the model only here, so it cannot vouch for more. An amplitude holds no surprise."""
-    cdef double stride = s.region.stride or (HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE)
-    return INFINITY if s.problem.amplitude[j] else stride * span_of(s, j)
+    cdef double stride = HESSIAN_STRIDE if s.metric == HESSIAN and s.iterations < FIRST_STEPS else STRIDE
+    return INFINITY if s.problem.amplitude[j] else (s.region.stride or stride) * span_of(s, j)
 
 
 cdef inline void restrain(Solve* s, Py_ssize_t j, double length, double limit) noexcept nogil:
@@ -111,7 +111,7 @@ cdef void damp(Solve* s, double* step) noexcept nogil:
         if m.least < 0 and attempt < 2 * DAMPING_ROUNDS // 3:
             low, high, damping = damping, max(high, 100 * damping), 10 * damping
             continue
-        if length <= SLACK * s.region.radius and (length >= (2 - SLACK) * s.region.radius or 3 * attempt >= DAMPING_ROUNDS):
+        if (2 - SLACK) * s.region.radius * (3 * attempt < DAMPING_ROUNDS) <= length <= SLACK * s.region.radius:
             break
         if length > s.region.radius:
             low = damping
