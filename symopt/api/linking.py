@@ -35,8 +35,10 @@ class LinkedProgram(Program):
     def explain_non_finite(self, inputs: Inputs) -> str:
         return explain_non_finite(self.automatic(), inputs, inputs.parameters.x)
 
-    def explain_edge(self, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
-        return "" if inputs.data.is_remote else explain_edge(self.automatic(), inputs, x, blamed)
+    def explain_edge(self, inputs: Inputs, x: np.ndarray, suspects: np.ndarray) -> tuple[np.ndarray, str]:
+        return (
+            (suspects, "") if inputs.data.is_remote else explain_edge(self.automatic(), inputs, x, suspects)
+        )
 
     def typical_plan(self) -> Plan:
         """With one entry in each table of parameters."""

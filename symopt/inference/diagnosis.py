@@ -31,6 +31,7 @@ _SUBJECTS = {
     "natural": "The metric",
     "hessian": "The Hessian",
 }
+_MOST_TRIED = 50
 _OVERSTEPS = (1e-9, 1e-6, 1e-3)
 """Shares of the parameters' sizes by which to cross the edge of a domain."""
 
@@ -42,16 +43,27 @@ def explain_non_finite(program: Program, inputs: Inputs, x: np.ndarray) -> str:
     return "A derivative of the model is not finite at the start. Try another start."
 
 
-def explain_edge(program: Program, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
-    """The same for the nearest such point that these parameters reach downhill from x, if there is one."""
-    downhill = np.zeros(x.size)
+def explain_edge(
+    program: Program, inputs: Inputs, x: np.ndarray, suspects: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """Which of these parameters cannot go downhill from x, and the same for the point just beyond."""
     sizes = np.maximum(abs(x), abs(x - inputs.parameters.x))
-    downhill[blamed] = -(np.sign(program.sums(inputs, x, "gradient")[1]) * np.where(sizes, sizes, 1))[blamed]
+    downhill = -np.sign(program.sums(inputs, x, "gradient")[1]) * np.where(sizes, sizes, 1)
+
+    def beyond(moving: Any, share: float) -> np.ndarray:
+        return np.where(np.isin(np.arange(x.size), moving), x + share * downhill, x)
+
+    def fails(point: np.ndarray) -> bool:
+        return not np.isfinite(np.hstack(program.sums(inputs, point, "gradient")[:2])).all()
+
     for share in _OVERSTEPS:
-        beyond = x + share * downhill
-        if not np.isfinite(program.value(inputs, beyond)) and (fault := _find_fault(program, inputs, beyond)):
-            return f"Just beyond, {fault[0].lower()} is not finite{fault[1]}: {fault[2]}."
-    return ""
+        blamed = np.array([j for j in suspects[:_MOST_TRIED] if fails(beyond(j, share))] or suspects)
+        if fails(point := beyond(blamed, share)) and (fault := _find_fault(program, inputs, point)):
+            return (
+                blamed,
+                f" Just beyond, {fault[0][0].lower()}{fault[0][1:]} is not finite{fault[1]}: {fault[2]}.",
+            )
+    return suspects, ""
 
 
 def _find_fault(program: Program, inputs: Inputs, x: np.ndarray) -> tuple[str, str, str] | None:

@@ -151,11 +151,12 @@ def test_the_edge_of_a_support_does_not_hold_up_the_other_parameters():
 
 
 def test_a_stop_at_the_edge_of_a_support_names_the_parameter_and_the_row():
-    sample = 3 + np.random.default_rng(0).exponential(2, 50)
-    problem = so.Objective(-sp.log(sp.exp(-(t - c) / s) / s) - 1e-9 * sp.sqrt(t - c), [c, s], likelihood=True)
-    fit = problem.solve([1, 1], {t: sample}, strict=False)
-    assert (fit.status, fit.undetermined) == ("edge", ("c",))
-    assert f"c = {sample.min():.6g}" in fit.message and f"row {sample.argmin()}:" in fit.message
+    sample = stats.weibull_min.rvs(0.8, 5, 2, 40, random_state=0)
+    for bounds in None, {k: (1, None)}:
+        fit = WEIBULL.solve([1, 1, 1], {t: sample}, bounds=bounds, strict=False)
+        assert fit.status == "edge"
+        assert f"which c reached (c = {sample.min():.6g})" in fit.message
+        assert f"row {sample.argmin()}:" in fit.message
 
 
 @pytest.mark.parametrize("start", ["scattered", "lattice"])

@@ -65,9 +65,9 @@ class Program(Origin):
     def explain_non_finite(self, inputs: Inputs) -> str:
         return MESSAGES["not_finite"]
 
-    def explain_edge(self, inputs: Inputs, x: np.ndarray, blamed: np.ndarray) -> str:
-        """What fails just beyond x, as these parameters go downhill."""
-        return ""
+    def explain_edge(self, inputs: Inputs, x: np.ndarray, suspects: np.ndarray) -> tuple[np.ndarray, str]:
+        """Those of these parameters that are at the domain's edge, and a sentence on what fails beyond it."""
+        return suspects, ""
 
     def plan(self, layout: Layout) -> Plan:
         """How parameters of this layout are solved for."""

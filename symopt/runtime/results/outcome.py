@@ -54,6 +54,12 @@ class Outcome:
             return self._why
         answer, status, label = self.answer, self.status, self.layout.label
         blamed = np.flatnonzero(self._marks == _BLAMED.get(status, RUNS_OFF))
+        classifies = any(term.classifies for term in self.origin.signature.terms)
+        detail = SEPARATED if status == "diverged" and classifies else ""
+        if status == "edge":
+            with suppress(SymoptError):  # The data may be gone.
+                program, inputs = self.reread()
+                blamed, detail = program.explain_edge(inputs, self.x, blamed)
         message = MESSAGES[status].format(
             names=listed(map(label, blamed[:_MOST_NAMED]), _MOST_NAMED, blamed.size) or "the parameters",
             values=", ".join(f"{label(j)} = {self.x[j]:.6g}" for j in blamed[:_MOST_NAMED])
@@ -63,13 +69,7 @@ class Outcome:
             gain=answer.decrement / 2,
             limit=answer.limit / 2,
         )
-        if status == "diverged" and any(term.classifies for term in self.origin.signature.terms):
-            return message + SEPARATED
-        if status == "edge":
-            with suppress(SymoptError):  # The data may be gone.
-                program, inputs = self.reread()
-                return f"{message} {program.explain_edge(inputs, self.x, blamed)}".rstrip()
-        return message
+        return message + detail
 
     @cached_property
     def inputs(self) -> Inputs:
