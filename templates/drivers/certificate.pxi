@@ -74,7 +74,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
+    cdef double reach = 1 if s.d > FEW or (weak and not is_bounded) else 1 / RESOLUTION if weak else FAR * FAR
     cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
@@ -129,7 +129,7 @@ cdef int excuse_silenced(Solve* s) noexcept nogil:
         if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
             c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
         v[j] *= not s.bounds.fixed[j]
-    if found and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+    if found and s.d <= MOST_RETRIED and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
         return verdict
     for j in range(s.d if found and s.d <= FEW else 0):
         set_zero(v, s.d)

@@ -86,7 +86,7 @@ cdef bint is_worth_retrying(Solve* s, int status) noexcept nogil:
 cdef int converge(Solve* s) noexcept nogil:
     """Descend until the certificate is satisfied. A long descent pauses for it too, with the status RUNNING."""
     cdef int status = MOVED, rescues = 0, retries = 0
-    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= MOST_RETRIED else max_iter
+    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= FEW else max_iter
     while status in (MOVED, RUNNING):
         s.max_iter = min(pause, max_iter)
         status, s.max_iter = descend(s), max_iter
