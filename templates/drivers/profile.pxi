@@ -1,12 +1,13 @@
 # A walk along a valley: one parameter is moved ever further, and after each leg f is minimised over the rest.
 
 cdef enum:
-    MOST_LEGS = 40          # Enough to come back from 10³⁰
+    MOST_LEGS = 48          # Enough to come back from 10³⁰
     LEG_ITERATIONS = 30     # A leg ends close to the valley's floor.
 
 cdef double NUDGE = 1e-3            # Of a parameter's size: a cubic term already shows, and no barrier is jumped.
 cdef double LONGEST_STRIDE = 30     # From one leg to the next: a quadratic rise grows by less than ABRUPT.
 cdef double SHORTEST_STRIDE = 1.2   # An exponential tail, too, then grows by less than ABRUPT.
+cdef double NEAR_STRIDE = 4         # Around the parameter's own size, lest a breakpoint step over all the data
 cdef double ABRUPT = 1e4            # A rise of so many resolutions ends a level stretch without warning.
 
 cdef enum End:
@@ -57,7 +58,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
     for _ in range(MOST_LEGS if second != NULL else 0):
         if leaves_bounds(&s.bounds, c.last.coordinates, j, sign):
             return Walk(LOWER if lowest else BOUND, found.reach, False)
-        ahead = gone * stride if found.is_shrinking or lowest else min(gone * stride, farthest / unit)
+        pace = min(stride, NEAR_STRIDE) if 1 / NEAR_STRIDE <= gone < FAR else stride
+        ahead = gone * pace if found.is_shrinking or lowest else min(gone * pace, farthest / unit)
         target = x / (1 + ahead) if found.is_shrinking else x + sign * unit * ahead
         target = clip(target, s.bounds.low[j], s.bounds.high[j])
         rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
@@ -65,8 +67,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
             rise = profile_at(s, second, j, target, 0)
         if s.clock.stop or (lowest and not rise < lowest):
             break
-        if rise > gentle and found.reach and stride > SHORTEST_STRIDE:
-            stride = sqrt(stride)
+        if rise > gentle and found.reach and pace > SHORTEST_STRIDE:
+            stride = sqrt(pace)
             continue
         if rise > 0:
             return Walk(ABRUPT_RISE if rise > gentle else RISE, found.reach, found.is_shrinking)
@@ -75,7 +77,7 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
         copy_point(s.space, &c.last, &second.here)
         gone, lowest, found.end, found.reach = ahead, rise, LOWER if rise else LEVEL, fabs(target - x)
         if found.is_shrinking and fabs(target) <= smallest and not lowest:
-            found.is_shrinking, gone = False, 2 / stride  # Then on through zero
+            found.is_shrinking, gone = False, 2 / min(stride, NEAR_STRIDE)  # Then on through zero
         if not (found.is_shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
             break
     return found

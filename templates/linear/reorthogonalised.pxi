@@ -174,8 +174,8 @@ cdef void reorthogonalised_factor(System* m, double damping, const double* weigh
 
 
 cdef void refine_by_products(System* m, double damping, const double* weight) noexcept nogil:
-    """Until the next load, for the metrics in which a solve ends. The others need only lead near the minimum."""
-    if m.metric in (NATURAL, HESSIAN):
+    """Until the next load, if the metric has products. The outer product need only lead near the minimum."""
+    if OUTPUT[PRODUCT_WITH[m.metric]] == GIVES_PRODUCT and m.metric != OUTER_PRODUCT:
         reorthogonalised_factor(m, damping, weight)
     else:
         cholesky_factor(m, damping, weight)
