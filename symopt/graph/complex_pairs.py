@@ -9,11 +9,15 @@ import sympy as sp
 from ..errors import ModelError
 from ..expressions.functions import erfcx
 from ..expressions.intermediates import Let
-from . import powers
+from . import limits, powers
 from .context import Context
 from .function_table import COMPOSITES
+from .monomials import whole_power
 from .nodes import Node
 from .stable import without_cancellation
+
+_LARGEST_SPLIT = 40
+"""Operations in a product whose parts are written out. Their size may be exponential in this."""
 
 
 class Pair(NamedTuple):
@@ -64,6 +68,8 @@ def _lower(lower: Context, expr: Any) -> Pair:
     if expr.is_Add:
         terms = [pair(lower, term) for term in expr.args]
         return Pair(graph.total(term.re for term in terms), graph.total(term.im for term in terms))
+    if expr.is_Mul and (parts := _with_limit(lower, expr)):
+        return Pair(*map(lower, parts))
     if expr.is_Mul:
         factors = [pair(lower, factor) for factor in _with_erfcx(expr.args)]
         return reduce(Pair.times, sorted(factors, key=lambda z: max(z.re.rank, z.im.rank)))
@@ -75,6 +81,36 @@ def _lower(lower: Context, expr: Any) -> Pair:
     if isinstance(expr, sp.Sum):
         return Pair(*(lower(sp.Sum(f(expr.function, evaluate=False), *expr.limits)) for f in (sp.re, sp.im)))
     return _function(lower, expr)
+
+
+def _with_limit(lower: Context, expr: sp.Mul) -> list[sp.Expr] | None:
+    """Its parts as real formulas, if one of them needs a series at the zero of a real denominator."""
+    real, rest = sp.sift(expr.args, lambda factor: not lower.is_complex(factor), binary=True)
+    if not any(whole_power(f)[1] < 0 for f in real) or not any(factor.is_Add for factor in rest):
+        return None
+    if sp.count_ops(rest) > _LARGEST_SPLIT or (split := _split(lower, sp.Mul(*rest))) is None:
+        return None
+    parts = [sp.Mul(*real, part) for part in split]
+    return parts if any(map(limits.has_limit, parts)) else None
+
+
+def _split(lower: Context, expr: Any) -> tuple[sp.Expr, sp.Expr] | None:
+    """The real and the imaginary part of sums and products of exponentials."""
+    if not lower.is_complex(expr):
+        return expr, sp.S.Zero
+    if expr.is_number:
+        return expr.as_real_imag()
+    if not (expr.is_Add or expr.is_Mul or isinstance(expr, sp.exp)):
+        return None
+    parts = [part for arg in expr.args if (part := _split(lower, arg))]
+    if len(parts) < len(expr.args):
+        return None
+    if expr.is_Add:
+        return sp.Add(*(re for re, _ in parts)), sp.Add(*(im for _, im in parts))
+    if expr.is_Mul:
+        return reduce(lambda z, w: Pair(*z).times(Pair(*w)), parts)
+    ((growth, angle),) = parts
+    return sp.exp(growth) * sp.cos(angle), sp.exp(growth) * sp.sin(angle)
 
 
 def _with_erfcx(factors: tuple[Any, ...]) -> list[Any]:

@@ -23,6 +23,7 @@ from .monomials import (
     Terms,
     as_expr,
     as_one_term,
+    as_rational,
     atom,
     number,
     raised,
@@ -108,9 +109,13 @@ def nearby(expr: sp.Expr) -> frozenset[sp.Expr]:
 
 
 class Expansion:
-    """The series of some expressions, and of their parts, in a `root` that tends to zero."""
+    """The series of some expressions, and of their parts, in a `root` that tends to zero.
 
-    def __init__(self, root: sp.Expr, exprs: Iterable[sp.Expr]) -> None:
+    √(b²) is taken to be `side`·b.
+    """
+
+    def __init__(self, root: sp.Expr, exprs: Iterable[sp.Expr], side: int = 1) -> None:
+        self.root, self._side = root, side
         self._visible = frozenset[sp.Expr]().union(*map(nearby, [root, *exprs]))
         self._known: dict[sp.Expr, Series] = {root: Term(ONE, 1)}
         self.positive: list[sp.Expr] = []
@@ -150,13 +155,16 @@ class Expansion:
         if isinstance(series, Term):
             return series
         is_logarithm = isinstance(expr, sp.log) and not series[0]
-        return Closed(series, lambda _: atom(expr), series.order if is_logarithm else 0)
+        lost = series.order if is_logarithm else 0
+        return Closed(series, lambda cut: times(cut.root(-series.start), atom(expr)), lost)
 
     def factor(self, expr: sp.Expr) -> Series:
         return grouped(self(expr))
 
     def _power(self, expr: sp.Pow) -> Series | None:
         base, exponent = self.factor(expr.base), self.factor(expr.exp)
+        if (power := as_rational(expr.exp)) is not None:
+            return self._radical(base, power)
         if (logarithm := _logarithm(base)) is None or not _is_finite(whole := product(exponent, logarithm)):
             return None
         if exponent.start < 0:
@@ -164,10 +172,25 @@ class Expansion:
         constant, change = self._constant_power(base[0], as_expr(exponent[0])), change_of(whole)
         return product(Term(constant), Applied(_about(sp.exp), change)) if change else Term(constant)
 
+    def _radical(self, base: Series, power: sp.Rational) -> Series | None:
+        """In a reciprocal, the base may grow without bound: √(t² + 1) is t·√(1 + 1/t²)."""
+        order, degree = base.order * power, _as_power(self.root)[1]
+        if not order.is_Integer or (order and degree > 0) or _is_negative(base[base.order]):
+            return None
+        side = self._side if (power.q, degree) == (2, -1) else 1
+        if order:
+            self.positive.append(side * self.root)
+        leading = Term(scaled(self._constant_power(base[base.order], power), side ** abs(order.p)), order.p)
+        return (
+            leading
+            if isinstance(base, Term)
+            else product(leading, _binomial(base, Fraction(power.p, power.q)))
+        )
+
     def _constant_power(self, base: Terms, exponent: sp.Expr) -> Terms:
         ((monomial, factor),) = as_one_term(base).items()
         if exponent.is_Rational and exponent.q == 2 and monomial and not any(k % 2 for _, k in monomial):
-            half = {frozenset((part, k // 2) for part, k in monomial): Fraction(1)}
+            half = {frozenset((part, k // 2) for part, k in monomial): Fraction(self._side)}
             self.positive.append(as_expr(half))  # As b is, where b − √(b² − u) cancels
             return times(raised(half, exponent.p), number(sp.S(factor) ** exponent))
         if exponent.is_Integer:
@@ -199,6 +222,10 @@ def pivot_of(root: Any) -> sp.Expr:
 
 def _is_finite(series: Series) -> bool:
     return series.start >= 0 or series.order >= 0
+
+
+def _is_negative(limit: Terms) -> bool:
+    return limit.keys() == {UNIT} and limit[UNIT] < 0
 
 
 def _value(kind: Any, limit: Terms) -> Terms:
@@ -239,14 +266,14 @@ def _exponential(exponent: Series) -> Series | None:
     return product(constant, Applied(_about(sp.exp), change)) if (change := change_of(exponent)) else constant
 
 
-def _relative_change(series: Series, scale: int = 1) -> Series:
+def _relative_change(series: Series, scale: Fraction | int = 1) -> Series:
     """scale·w, where the series is its leading term times 1 + w."""
     return Change(product(Term(scaled(raised(series[series.order], -1), scale), -series.order), series))
 
 
 def _logarithm(series: Series) -> Series | None:
     limit = series[0]
-    if series.order or (limit.keys() == {UNIT} and limit[UNIT] < 0):
+    if series.order or _is_negative(limit):
         return None
     constant = Term(_value(sp.log, as_one_term(limit)))
     if isinstance(series, Term):
@@ -259,14 +286,19 @@ def _whole_power(base: Series, exponent: int) -> Series:
         return Term(raised(base.factor, exponent), base.start * exponent)
     if 0 < exponent <= _MOST_MULTIPLIED_OUT:
         return product(*[base] * exponent)
+    leading = Term(raised(base[base.order], exponent), base.order * exponent)
+    whole = product(leading, _binomial(base, exponent))
+    return Closed(whole, lambda cut: raised(base.tail(base.order, cut), exponent))
+
+
+def _binomial(base: Series, exponent: Fraction | int) -> Series:
+    """(1 + w)**exponent, where the base is its leading term times 1 + w."""
 
     @cache
     def binomial(k: int) -> Fraction:
         return binomial(k - 1) * Fraction(exponent - k + 1, k * exponent) if k else Fraction(1)
 
-    leading = Term(raised(base[base.order], exponent), base.order * exponent)
-    whole = product(leading, Applied(_AboutNumber(binomial), _relative_change(base, exponent)))
-    return Closed(whole, lambda cut: raised(base.tail(base.order, cut), exponent))
+    return Applied(_AboutNumber(binomial), _relative_change(base, exponent))
 
 
 class _AboutNumber(NamedTuple):

@@ -1,6 +1,7 @@
 """Formulas that are 0/0, 0·∞ or ∞ − ∞ as written, at points where they have a plain limit.
 
-The candidates are the zeros of denominators. A series in each shows whether anything cancels there.
+The candidates are the zeros of denominators, and the points at which the terms of a sum may balance. A series
+in each shows whether anything cancels there.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from .expansion import Expansion, nearby, pivot_of, plain, smooth_parts, spelled_out
-from .monomials import NoSeries, as_expr, whole_power
+from .monomials import NoSeries, as_expr, as_rational, whole_power
 from .polynomials import Truncation
 from .series import Series, Term, add, product
 
@@ -51,7 +52,7 @@ def with_series(expr: Any) -> tuple[sp.Expr, ...] | None:
     if expr.is_Pow:
         return _of_power(expr)
     groups: list[tuple[frozenset[sp.Expr], list[Limit]]] = []
-    for limit in _of_product(expr.args) if expr.is_Mul else _of_sum(expr.args):
+    for limit in _at_poles(expr) + (_of_magnified(expr) if expr.is_Mul else _of_difference(expr)):
         touched = [group for group in groups if group[0] & limit.members]
         joined = limit.members.union(*(members for members, _ in touched))
         limits = [*(other for _, own in touched for other in own), limit]
@@ -62,6 +63,11 @@ def with_series(expr: Any) -> tuple[sp.Expr, ...] | None:
     return (*others, *(_joined(expr, members, limits) for members, limits in groups))
 
 
+@lru_cache(4096)
+def _at_poles(expr: Any) -> tuple[Limit, ...]:
+    return tuple(_of_product(expr.args) if expr.is_Mul else _of_sum(expr.args))
+
+
 def _joined(expr: Any, members: frozenset[sp.Expr], limits: list[Limit]) -> NearZero:
     args = [arg for arg in expr.args if arg in members]
     cases = []
@@ -70,7 +76,27 @@ def _joined(expr: Any, members: frozenset[sp.Expr], limits: list[Limit]) -> Near
         if len(limits) > _MOST_COMBINED and len(rest) > 1:
             rest = [NearZero(expr.func(*rest, evaluate=False))]
         cases.append(_case(expr.func(limit.series, *rest), limit))
-    return NearZero(expr.func(*args, evaluate=False), *cases)
+    written = (_without_series(arg, [own for own in limits if arg in own.members]) for arg in args)
+    return NearZero(expr.func(*written, evaluate=False), *cases)
+
+
+def _without_series(expr: Any, outer: list[Limit]) -> sp.Expr:
+    """A part as written, so that its differences get no series where an outer one takes their place."""
+    whole = plain(expr)
+    if (inner := _of_difference(whole)) and not _at_poles(whole):
+        is_covered = all(any(_scales(own) <= _scales(limit) for own in outer) for limit in inner)
+        return NearZero(whole) if is_covered else expr
+    if whole.is_Mul and not _at_poles(whole):
+        factors = tuple(_without_series(factor, outer) for factor in whole.args)
+        return expr if factors == whole.args else sp.Mul(*factors)
+    if whole.is_Pow and whole.exp.is_Integer and (base := _without_series(whole.base, outer)) != whole.base:
+        return base**whole.exp
+    return expr
+
+
+def _scales(limit: Limit) -> set[sp.Expr]:
+    """What has to be small for its series to hold, without constant factors."""
+    return {z.as_coeff_Mul()[1] for z in limit.reaches}
 
 
 def _case(series: sp.Expr, limit: Limit) -> sp.Tuple:
@@ -93,10 +119,14 @@ def _about_each(
             for members, series in find(expand := Expansion(root, exprs), touched):
                 if any(own.issuperset(members) for own in covered):
                     break
-                cut = Truncation(root, series.cancelled)
-                value = as_expr(series.value(cut))
-                limits.append(Limit(frozenset(members), value, cut.reaches | _not_negative(expand.positive)))
+                limits.append(_limit(expand, members, series))
     return limits
+
+
+def _limit(expand: Expansion, members: Iterable[sp.Expr], series: Series) -> Limit:
+    cut = Truncation(expand.root, series.cancelled)
+    value = as_expr(series.value(cut))
+    return Limit(frozenset(members), value, cut.reaches | _not_negative(expand.positive))
 
 
 def _not_negative(exprs: Iterable[sp.Expr]) -> dict[sp.Expr, float]:
@@ -174,6 +204,119 @@ def _of_sum(terms: Sequence[sp.Expr]) -> list[Limit]:
     return limits
 
 
+@lru_cache(4096)
+def _of_difference(expr: Any) -> tuple[Limit, ...]:
+    """Terms that cancel with no denominator to show where, as in 1 − cos(u) and √(t² + 1) − t."""
+    if not expr.is_Add or len(expr.args) > _MOST_TERMS:
+        return ()
+    factors = [factor for term in expr.args for factor in sp.Mul.make_args(term)]
+    terms = [term for term in expr.args if not _has_own_scale(term, factors)]
+    if len(terms) < 2 or not any(_is_radical(f) or f.is_Function for t in terms for f in _factors(t, _DEPTH)):
+        return ()
+    # A series about another point would bring back the 0/0 that these are rid of.
+    taken = {member for limit in _at_poles(expr) for member in limit.members}
+    terms = [term for term in terms if term not in taken and not any(map(has_limit, nearby(term)))]
+    limits: list[Limit] = []
+    for root in _first(root for term in terms for f in _factors(term, _DEPTH) for root in _flat_points(f)):
+        for side in (1, -1):
+            expand = Expansion(root, terms, side)
+            with suppress(NoSeries):
+                if found := _cancelling(expand, terms):
+                    new = _limit(expand, *found)
+                    if not any(own.members >= new.members and _scales(own) <= _scales(new) for own in limits):
+                        limits.append(new)
+            if not expand.positive:
+                break
+    return tuple(limits)
+
+
+def _of_magnified(expr: sp.Mul) -> tuple[Limit, ...]:
+    """A difference with the factors that its series divides out. Apart, their derivatives would cancel."""
+    taken = {member for limit in _at_poles(expr) for member in limit.members}
+    powers = {factor: whole_power(factor) for factor in expr.args if factor not in taken}
+    limits = []
+    for factor, (base, exponent) in powers.items():
+        for own in (own for own in _of_difference(plain(base)) if len(own.members) == len(plain(base).args)):
+            series = own.series**exponent
+            inner = dict(map(whole_power, sp.Mul.make_args(series)))
+            if scales := [other for other, (scale, n) in powers.items() if inner.get(scale) == -n]:
+                limits.append(Limit(frozenset([factor, *scales]), sp.Mul(series, *scales), own.reaches))
+    return tuple(limits)
+
+
+def _has_own_scale(term: sp.Expr, factors: Sequence[sp.Expr]) -> bool:
+    """Whether it has a factor that occurs nowhere else, so that nothing can cancel it."""
+    opaque = (f for f in sp.Mul.make_args(term) if not f.is_number and not smooth_parts(f))
+    return any(sum(own in nearby(factor) for factor in factors) == 1 for own in opaque)
+
+
+def has_limit(expr: Any) -> bool:
+    """Whether it gets a series at the zero of a denominator."""
+    return bool(_of_power(expr) if expr.is_Pow else (expr.is_Add or expr.is_Mul) and _at_poles(expr))
+
+
+def _factors(expr: Any, depth: int) -> Iterator[sp.Expr]:
+    """The functions, powers and symbols of which it is a rational function."""
+    expr = plain(expr)
+    if depth and (expr.is_Add or expr.is_Mul or (expr.is_Pow and expr.exp.is_Integer)):
+        for part in smooth_parts(expr):
+            yield from _factors(part, depth - 1)
+    elif not expr.is_number:
+        yield expr
+
+
+def _is_radical(expr: Any) -> bool:
+    """Whether one of `_factors` is a root of more than a product of symbols."""
+    parts = _factors(expr.base, _DEPTH) if expr.is_Pow and expr.exp.is_Number else None
+    return parts is not None and (
+        any(part.is_Add for part in nearby(expr.base)) or any(part.is_Function for part in parts)
+    )
+
+
+def _flat_points(expr: Any) -> Iterator[sp.Expr]:
+    """The roots at which a function has a plain series, or at which one term under a radical prevails."""
+    if expr.is_Function and smooth_parts(expr):
+        argument = plain(expr.args[-1])
+        yield from _vanishing(argument - 1 if isinstance(expr, sp.log) else argument)
+    elif _is_radical(expr):
+        terms = sp.Add.make_args(plain(expr.base))[:_MOST_TERMS]
+        yield from (root for term in terms for root in _vanishing(term))
+        if (power := as_rational(expr.exp)) is not None:
+            yield from _far_points(expr.base, terms, power)
+
+
+def _far_points(radicand: sp.Expr, terms: Sequence[sp.Expr], power: sp.Rational) -> Iterator[sp.Expr]:
+    """The reciprocals in which a power of a growing radicand has a series."""
+    # Coordinates such as x − x₀ count only beside a number, which spares differences of distances.
+    has_number = any(term.is_number for term in terms)
+    bases = dict.fromkeys(whole_power(factor)[0] for term in terms for factor in sp.Mul.make_args(term))
+    for base in (base for base in bases if not base.is_number and (has_number or not smooth_parts(base))):
+        with suppress(NoSeries):
+            if (order := Expansion(1 / base, [radicand])(radicand).order) < 0:
+                yield sp.Pow(base, sp.Rational(-1, (order * power).q), evaluate=False)
+
+
+def _cancelling(expand: Expansion, terms: Sequence[sp.Expr]) -> tuple[Sequence[sp.Expr], Series] | None:
+    """All the terms, or else those that meet their like in another, if they cancel enough for a series."""
+
+    def is_met(term: sp.Expr) -> bool:
+        order = expand(term).order
+        return any(
+            expand(term)[order].keys() & expand(other)[order].keys() for other in terms if other != term
+        )
+
+    for members in dict.fromkeys([tuple(terms), tuple(filter(is_met, terms))]):
+        if len(members) < 2 or isinstance(series := add(*map(expand, members)), Term):
+            continue
+        if series.order <= min(expand(term).order for term in members):
+            continue
+        # A single order is lost in any saturation curve or difference of peaks, which are to stay cheap.
+        radicals = (f for term in members for f in _factors(term, _DEPTH) if _is_radical(f))
+        if series.cancelled > series.step or any(expand(radical).arguments for radical in radicals):
+            return members, series
+    return None
+
+
 def _of_logs(terms: Sequence[sp.Expr]) -> Iterator[Limit]:
     """Such as log(1 − exp(−u)) − log(u), which is the log of a product."""
     for weight, logs in logs_by_weight(terms, sp.log).items():
@@ -247,7 +390,13 @@ def _of_argument(function: Any, depth: int) -> tuple[sp.Expr, ...]:
     argument = plain(function.args[-1])
     if isinstance(function, sp.log):
         return _zeros(argument - 1, depth)
-    return _zeros(argument, depth) or tuple(f for f in sp.Mul.make_args(argument) if whole_power(f)[1] == -1)
+    return _vanishing(argument, depth)
+
+
+def _vanishing(expr: Any, depth: int = _DEPTH) -> tuple[sp.Expr, ...]:
+    """Its zeros, or else the reciprocals of its denominators."""
+    powers = map(whole_power, sp.Mul.make_args(expr))
+    return _zeros(expr, depth) or tuple(1 / base for base, exponent in powers if exponent < 0)
 
 
 def _balances(expr: sp.Add, depth: int) -> Iterator[sp.Expr]:

@@ -28,11 +28,17 @@ def whole_power(expr: Any) -> tuple[Any, int]:
     if not expr.is_Pow:
         return expr, 1
     factor, rest = expr.exp.as_coeff_Mul()
-    if factor.is_Float and (2 * float(factor)).is_integer():
-        factor = sp.Rational(factor)
+    factor = as_rational(factor) or factor
     whole = factor.p if factor.is_Rational else -1 if factor < 0 else 1
     exponent = factor / whole * rest
     return expr.base if exponent == 1 else sp.Pow(expr.base, exponent, evaluate=False), whole
+
+
+def as_rational(exponent: Any) -> sp.Rational | None:
+    """A constant exponent, if it is exact or a multiple of 0.5."""
+    if exponent.is_Float and (2 * float(exponent)).is_integer():
+        return sp.Rational(exponent)
+    return exponent if exponent.is_Rational else None
 
 
 def atom(expr: sp.Expr, exponent: int = 1) -> Terms:

@@ -80,6 +80,11 @@ class Series:
         """Between the leading terms of whatever it adds."""
         return set[Monomial]().union(*(part.ratios for part in self.parts))
 
+    @property
+    def step(self) -> int:
+        """The order of the largest of its functions' arguments."""
+        return min(map(_degree, self.arguments), default=1)
+
     @cached_property
     def variable(self) -> Terms | None:
         """z, if the series is one term times a function of z with plain numbers as coefficients."""

@@ -221,7 +221,10 @@ def logarithm(lower: Context, argument: sp.Expr) -> Node:
     if expr.is_Add and (logit := logit_of(1 / expr)) is not None:
         return lower(softplus(-logit))
     constant, rest = expr.as_coeff_Add()
-    if constant - 1 == 0 and closed is None and not _grows(rest, _DEPTH):
+    is_one_apart = constant - 1 == 0 and (
+        not expr.is_Add or constant in (limits.with_series(expr) or expr.args)
+    )
+    if is_one_apart and closed is None and not _grows(rest, _DEPTH):
         return graph.apply("log1p", lower(rest))
     if not _grows(expr, _DEPTH) and not (
         expr.is_Mul and any(_is_free_power(f) or _is_extreme(f) for f in expr.args)

@@ -102,7 +102,52 @@ OF_SEVERAL = [
     (sin(t * a) / sin(a), lambda u: (2 + u, 1, 2.5)),
     (sin(b * a) / sin(a), lambda u: (2 + u, 3, 1)),
 ]
-CASES = OF_ONE_ARGUMENT + OF_SEVERAL
+
+
+def large_t(u):
+    return 1.25, 0.75, 1 / np.copysign(max(abs(u), 1e-30), u)
+
+
+def large_a(u):
+    return large_t(u)[::-1]
+
+
+DIFFERENCES = [
+    lambda u: 1e18 * (1 - cos(u)),
+    lambda u: b * (exp(u) - 1 - u),
+    lambda u: b * (cosh(u) - 1),
+    lambda u: u - sin(u),
+    lambda u: u - log(1 + u / 2) * 2,
+    lambda u: 1 - (1 + u) * exp(-u),
+    lambda u: b * (1 / sqrt(1 - (u / 2) ** 2) - 1),
+    lambda u: 1e18 * (1 - cos(so.let(u))) + b,
+]
+WITHOUT_DENOMINATOR = [(shape(a * t), small_t) for shape in DIFFERENCES]
+WITHOUT_DENOMINATOR += [
+    (a - sqrt(a**2 - t**2), small_t),
+    (2 - cos(a * t) - cos(b * t), small_t),
+    (1 - sqrt(cos(a * t)), small_t),
+    (t - sqrt(t * (t - a / 2)), lambda u: large_t(abs(u))),
+    (b * log(1 - cos(a * t)), lambda u: small_t(max(abs(u), 1e-9))),
+    (t**2 * (1 - cos(a / t)), large_t),
+    (a**2 * (1 - cos(t / a)), large_a),
+    (sqrt(t**2 + a) - t, large_t),
+    (sqrt(t**2 + a) + t, large_t),
+    (sqrt(a**2 + 1) - a, lambda u: large_a(abs(u))),
+    ((a**2 + 1) ** 0.5 + a, lambda u: large_a(-abs(u))),
+    (sqrt(a + 1) - sqrt(a), lambda u: large_a(abs(u))),
+    (sp.cbrt(a**3 + 1) - a, lambda u: large_a(abs(u))),
+    (t * (exp(a / t) - 1) - a, large_t),
+    (a - a**2 * log(1 + 1 / a), large_a),
+    (1 - t / sqrt(t**2 + a**2), large_t),
+    (sqrt(t**2 + a**2) - sqrt(t**2 + b**2), large_t),
+]
+COMPLEX = [
+    (sp.re((1 - exp(-sp.I * a * t)) / (a * t) ** 2, evaluate=False), small_t),
+    (sp.im((exp(sp.I * a * t) - 1) / (sp.I * a), evaluate=False), small_a),
+    (sp.re(b * exp(sp.I * b) * (exp(sp.I * a * t) - 1) / a, evaluate=False), small_a),
+]
+CASES = OF_ONE_ARGUMENT + OF_SEVERAL + WITHOUT_DENOMINATOR + COMPLEX
 CLIPPED = [sp.Max(1 - t / a, 0) ** b, so.let(sp.Max(1 - (t / a) ** 2, 0)) ** b]
 ROUNDED = 0.1 * (a + 40) / (1 - exp(-0.1 * (a + 40)))
 FORMULAS = list(dict.fromkeys([*(expr for expr, _ in CASES), *CLIPPED, ROUNDED]))
@@ -123,6 +168,9 @@ def compiled():
 
 
 def reference(expr):
+    if isinstance(expr, sp.re | sp.im):
+        z, mirrored = expr.args[0], expr.args[0].xreplace({sp.I: -sp.I})
+        expr = (z + mirrored) / 2 if isinstance(expr, sp.re) else (z - mirrored) / (2 * sp.I)
     expr = expr.doit().replace(sp.sinc, lambda z: sin(z) / z)
     expr = expr.xreplace({number: Rational(number) for number in expr.atoms(sp.Float)})
     da, db = expr.diff(a), expr.diff(b)
@@ -141,7 +189,7 @@ def test_values_and_derivatives(compiled, case):
     (expr, place), exact = case, reference(case[0])
     for point in map(place, SIGNED):
         wanted = exact(point)
-        floor = 1e-45 if case in OF_ONE_ARGUMENT else 1e-14 * abs(wanted).max()
+        floor = 1e-14 * abs(wanted).max() if case in OF_SEVERAL + COMPLEX else 1e-45
         np.testing.assert_allclose(compiled(expr, point), wanted, rtol=1e-10, atol=floor, err_msg=str(point))
 
 
@@ -163,9 +211,16 @@ def test_ordinary_models_get_no_series():
     state = b
     for _ in range(30):
         state = so.let(state + t * state * (1 - state / a))
-    models = [a * t / (b + t), 1 / (b * (1 + ((t - a) / b) ** 2)), (1 - cos(a * t)) / b, (b + t) ** (-1 / a)]
+    models = [a * t / (b + t), 1 / (b * (1 + ((t - a) / b) ** 2)), (b + t) ** (-1 / a)]
     models += [log(a) - log(b), a * exp(b * t) / (a + exp(b * t) - 1), state.definition]
+    models += [1 - exp(-a * t), a * exp(-b * t) + b - t, 1 - exp(-((t / a) ** 2)), 1 - 1 / (1 + (t / a) ** 2)]
+    models += [exp(-a * t) - exp(-b * t), sp.erf(t - a) - sp.erf(t - b), 1 - tanh(a * t), 2 - cos(a * t)]
     assert not any(map(limits.with_series, models))
+
+
+def test_a_difference_gets_no_second_series_within_a_quotient():
+    *_, joined = limits.with_series(sphere(a * t) ** 2)
+    assert joined.args[0].has(limits.NearZero(3 * sin(a * t) - 3 * a * t * cos(a * t)))
 
 
 def test_code_does_not_grow_exponentially_with_overlapping_limits():
