@@ -201,8 +201,10 @@ class Expansion:
 
 def _as_power(root: Any) -> tuple[sp.Expr, int]:
     """What equals a whole power of the root, and that power."""
-    is_root = root.is_Pow and root.exp.is_Rational and abs(root.exp.p) == 1
-    return (root.base, root.exp.p * root.exp.q) if is_root else (root, 1)
+    if not (root.is_Pow and root.exp.is_Rational and abs(root.exp.p) == 1):
+        return root, 1
+    zero, order = _as_power(root.base)
+    return zero, order * root.exp.p * root.exp.q
 
 
 @lru_cache(4096)

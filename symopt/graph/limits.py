@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from .confluence import series_where_equal
 from .expansion import Expansion, nearby, pivot_of, plain, smooth_parts, spelled_out
 from .monomials import NoSeries, as_expr, as_rational, whole_power
 from .polynomials import Truncation
@@ -196,7 +197,7 @@ def _of_sum(terms: Sequence[sp.Expr]) -> list[Limit]:
         for root in _poles(term, _DEPTH):
             roots[_key(root)].append(root)
             singular[_key(root)][term] = None
-    is_short, limits = len(terms) <= _MOST_TERMS, list(_of_logs(terms))
+    is_short, limits = len(terms) <= _MOST_TERMS, [*_of_three_equal(terms), *_of_logs(terms)]
     for key, (first, *others) in singular.items():
         # A lone pole can meet only a reciprocal, as in coth(1/T) − T, or cancel within its own term.
         if others or (is_short and (roots[key][0].is_Pow or (first.is_Mul and with_series(first)))):
@@ -218,15 +219,15 @@ def _of_difference(expr: Any) -> tuple[Limit, ...]:
     terms = [term for term in terms if term not in taken and not any(map(has_limit, nearby(term)))]
     limits: list[Limit] = []
     for root in _first(root for term in terms for f in _factors(term, _DEPTH) for root in _flat_points(f)):
-        for side in (1, -1):
-            expand = Expansion(root, terms, side)
-            with suppress(NoSeries):
+        with suppress(NoSeries):
+            for side in (1, -1):
+                expand = Expansion(root, terms, side)
                 if found := _cancelling(expand, terms):
                     new = _limit(expand, *found)
                     if not any(own.members >= new.members and _scales(own) <= _scales(new) for own in limits):
                         limits.append(new)
-            if not expand.positive:
-                break
+                if not expand.positive:
+                    break
     return tuple(limits)
 
 
@@ -315,6 +316,20 @@ def _cancelling(expand: Expansion, terms: Sequence[sp.Expr]) -> tuple[Sequence[s
         if series.cancelled > series.step or any(expand(radical).arguments for radical in radicals):
             return members, series
     return None
+
+
+def _of_three_equal(terms: Sequence[sp.Expr]) -> Iterator[Limit]:
+    """Terms that divide by the differences of three symbols."""
+    gaps = {term: own for term in terms if (own := list(filter(_is_gap, _poles(term, _DEPTH))))}
+    symbols = list(sp.ordered({x for own in gaps.values() for gap in own for x in gap.free_symbols}))
+    if len(symbols) == 3 <= len(gaps) <= _MOST_TERMS:
+        with suppress(NoSeries):
+            yield Limit(frozenset(gaps), *series_where_equal(list(gaps), symbols))
+
+
+def _is_gap(root: sp.Expr) -> bool:
+    signs, terms = zip(*(term.as_coeff_Mul() for term in sp.Add.make_args(root)), strict=True)
+    return len(terms) == 2 and sum(signs) == 0 and all(term.is_Symbol for term in terms)
 
 
 def _of_logs(terms: Sequence[sp.Expr]) -> Iterator[Limit]:

@@ -46,7 +46,7 @@ class Truncation:
         first = next((k for k in range(_HIGHEST_ORDER) if taylor(k)), None)
         if first is None:
             return {}
-        coefficients, reach = _enough(lambda k: taylor(first + k) / taylor(first), self._reach)
+        coefficients, reach = enough(lambda k: taylor(first + k) / taylor(first), self._reach)
         argument = as_expr(z)
         self.reaches[argument] = min(reach, self.reaches.get(argument, reach))
         if not any(coefficients[1::2]):  # This also takes the kink out of a function of a square root.
@@ -64,7 +64,7 @@ class Truncation:
         return atom(sp.Add(*(w * function(let(centre + s * step)) for s, w in points)))
 
 
-def _enough(taylor: Taylor, widest: float) -> tuple[list[float], float]:
+def enough(taylor: Taylor, widest: float) -> tuple[list[float], float]:
     """The coefficients for full precision in the value and the second derivative, and their reach."""
     for reach in (widest / 2**halvings for halvings in range(_MOST_HALVINGS)):
         coefficients, needed, curvature = [1.0], 1, 0.0

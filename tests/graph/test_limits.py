@@ -1,5 +1,7 @@
 """Formulas that cancel as written, against mpmath in high precision, at and beside their limits."""
 
+import itertools
+
 import mpmath as mp
 import numpy as np
 import pytest
@@ -127,6 +129,7 @@ WITHOUT_DENOMINATOR += [
     (a - sqrt(a**2 - t**2), small_t),
     (2 - cos(a * t) - cos(b * t), small_t),
     (1 - sqrt(cos(a * t)), small_t),
+    (1 - cos(a * sqrt(1 / t)), lambda u: large_t(abs(u))),
     (t - sqrt(t * (t - a / 2)), lambda u: large_t(abs(u))),
     (b * log(1 - cos(a * t)), lambda u: small_t(max(abs(u), 1e-9))),
     (t**2 * (1 - cos(a / t)), large_t),
@@ -191,6 +194,24 @@ def test_values_and_derivatives(compiled, case):
         wanted = exact(point)
         floor = 1e-14 * abs(wanted).max() if case in OF_SEVERAL + COMPLEX else 1e-45
         np.testing.assert_allclose(compiled(expr, point), wanted, rtol=1e-10, atol=floor, err_msg=str(point))
+
+
+def test_three_rates_that_meet():
+    rates = c, d, e = sp.symbols("c d e")
+    chain = c * d * sum(exp(-x * t) / sp.prod(y - x for y in rates if y != x) for x in rates)
+    derivatives = [chain, *map(chain.diff, rates), *(chain.diff(x, y) for x in rates for y in rates)]
+    exact = sp.lambdify([rates, t], derivatives, "mpmath", cse=True)
+    model = so.Objective(chain, rates).model
+    model.prepare(["hessian"])
+    gaps = [0, 1e-9, -1e-4, 0.013, 0.06, -0.11, -0.199, 0.199, 0.201, 0.5]
+    for first, second, time in itertools.product(gaps, gaps, [1e-6, 2.5]):
+        point = 0.75, 0.75 + first, 0.75 + second
+        f, g, m, _ = Kernels(model, point, {t: [time]}).sums("hessian")
+        with mp.workdps(300):
+            beside = [mp.mpf(x) + k * mp.mpf(10) ** -40 for k, x in enumerate(point)]
+            wanted = np.array(exact(beside, mp.mpf(time)), float)
+        found = [f, *g, *(np.tril(m) + np.tril(m, -1).T).flat]
+        np.testing.assert_allclose(found, wanted, atol=1e-9 * abs(wanted).max(), err_msg=str(point))
 
 
 def test_a_number_that_sympy_has_rounded_out_of_an_exponent(compiled):
