@@ -119,10 +119,11 @@ cdef int follow_direction(Solve* s) noexcept nogil:
 
 cdef int excuse_silenced(Solve* s) noexcept nogil:
     """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
-    cdef bint silences, found = False
+    cdef bint presses, silences, found = False
     c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
-        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
+        presses = fabs(s.here.g[j]) * span_of(s, j) > NEGLIGIBLE * unit_of_f(s)
+        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 if s.bounds.fixed[j] else presses)
         v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
     for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
@@ -301,7 +302,7 @@ cdef int certify(Solve* s, int status) noexcept nogil:
                 and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
         ):
             return TOO_SMALL
-    if s.newton.has_stalled or s.iterations > LONG_SOLVE:
+    if s.newton.has_stalled or s.evaluator.evaluations > LONG_SOLVE:
         if (rounding := rounding_of_f(s, &s.here)) > max(ABRUPT * s.scales.noise, negligible(s)):
             s.newton.decrement = 2 * rounding
             return IMPRECISE

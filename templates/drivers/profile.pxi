@@ -49,7 +49,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
     """Until f rises, or has been level for that far. Towards zero it first goes by factors, to `smallest`."""
     cdef Solve* second = second_solve(s, LEG_ITERATIONS, 0)
     c, x, natural = s.certificate, s.here.coordinates[j], natural_length(s, j) or INFINITY
-    cdef Walk found = Walk(LEVEL, 0, sign * x < 0)
+    cdef bint shrinking = sign * x < 0
+    cdef Walk found = Walk(LEVEL, 0, shrinking)
     cdef double unit = fabs(x) or min(span_of(s, j), natural), stride = LONGEST_STRIDE, lowest = 0
     cdef double gone = max(NUDGE * min(natural / unit, 1) / stride, DBL_EPSILON)
     cdef double gentle = ABRUPT * max(resolution(s), RESOLUTION * fall_so_far(s) * has_faded(s))
@@ -57,27 +58,29 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
     set_multiple(c.leg, sign * gone * unit / c.direction[j], c.direction, s.d)
     for _ in range(MOST_LEGS if second != NULL else 0):
         if leaves_bounds(&s.bounds, c.last.coordinates, j, sign):
-            return Walk(LOWER if lowest else BOUND, found.reach, False)
+            found.end, found.is_shrinking = found.end or BOUND, found.is_shrinking and found.end != LEVEL
+            break
         pace = min(stride, NEAR_STRIDE) if 1 / NEAR_STRIDE <= gone < FAR else stride
-        ahead = gone * pace if found.is_shrinking or lowest else min(gone * pace, farthest / unit)
-        target = x / (1 + ahead) if found.is_shrinking else x + sign * unit * ahead
-        target = clip(target, s.bounds.low[j], s.bounds.high[j])
+        ahead = gone * pace if shrinking or lowest else min(gone * pace, farthest / unit)
+        target = clip(x / (1 + ahead) if shrinking else x + sign * unit * ahead, s.bounds.low[j], s.bounds.high[j])
         rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
-        if rise > gentle:
-            rise = profile_at(s, second, j, target, 0)
+        rise = profile_at(s, second, j, target, 0) if rise > gentle else rise
         if s.clock.stop or (lowest and not rise < lowest):
             break
-        if rise > gentle and found.reach and pace > SHORTEST_STRIDE:
+        if found.end == LEVEL and rise > gentle and found.reach and pace > SHORTEST_STRIDE:
             stride = sqrt(pace)
             continue
-        if rise > 0:
-            return Walk(ABRUPT_RISE if rise > gentle else RISE, found.reach, found.is_shrinking)
+        if found.end == LEVEL or rise < 0:
+            found.end = LOWER if rise < 0 else ABRUPT_RISE if rise > gentle else RISE if rise else LEVEL
+            found.reach = found.reach if rise else fabs(target - x)
+        if rise > NEGLIGIBLE * unit_of_f(s):  # A lower barrier may still hide a fall.
+            break
         for i in range(s.d):
             c.leg[i] = minus(s.space, &second.here, &c.last, i)
         copy_point(s.space, &c.last, &second.here)
-        gone, lowest, found.end, found.reach = ahead, rise, LOWER if rise else LEVEL, fabs(target - x)
-        if found.is_shrinking and fabs(target) <= smallest and not lowest:
-            found.is_shrinking, gone = False, 2 / min(stride, NEAR_STRIDE)  # Then on through zero
-        if not (found.is_shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
+        gone, lowest = ahead, min(rise, 0)
+        if shrinking and fabs(target) <= smallest and not lowest:  # Then on through zero
+            shrinking, found.is_shrinking, gone = False, found.end != LEVEL, 2 / min(stride, NEAR_STRIDE)
+        if not (shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
             break
     return found
