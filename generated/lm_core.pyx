@@ -2750,8 +2750,8 @@ cdef void reorthogonalised_factor(System* m, double damping, const double* weigh
 
 
 cdef void refine_by_products(System* m, double damping, const double* weight) noexcept nogil:
-    """Until the next load, for the metrics in which a solve ends. The others need only lead near the minimum."""
-    if m.metric in (NATURAL, HESSIAN):
+    """Until the next load, if the metric has products. The outer product need only lead near the minimum."""
+    if OUTPUT[PRODUCT_WITH[m.metric]] == GIVES_PRODUCT and m.metric != OUTER_PRODUCT:
         reorthogonalised_factor(m, damping, weight)
     else:
         cholesky_factor(m, damping, weight)
@@ -3949,12 +3949,13 @@ cdef int cross_infinity(Solve* s, Py_ssize_t j, const Point* further) noexcept n
 # A walk along a valley: one parameter is moved ever further, and after each leg f is minimised over the rest.
 
 cdef enum:
-    MOST_LEGS = 40          # Enough to come back from 10³⁰
+    MOST_LEGS = 48          # Enough to come back from 10³⁰
     LEG_ITERATIONS = 30     # A leg ends close to the valley's floor.
 
 cdef double NUDGE = 1e-3            # Of a parameter's size: a cubic term already shows, and no barrier is jumped.
 cdef double LONGEST_STRIDE = 30     # From one leg to the next: a quadratic rise grows by less than ABRUPT.
 cdef double SHORTEST_STRIDE = 1.2   # An exponential tail, too, then grows by less than ABRUPT.
+cdef double NEAR_STRIDE = 4         # Around the parameter's own size, lest a breakpoint step over all the data
 cdef double ABRUPT = 1e4            # A rise of so many resolutions ends a level stretch without warning.
 
 cdef enum End:
@@ -3996,7 +3997,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
     """Until f rises, or has been level for that far. Towards zero it first goes by factors, to `smallest`."""
     cdef Solve* second = second_solve(s, LEG_ITERATIONS, 0)
     c, x, natural = s.certificate, s.here.coordinates[j], natural_length(s, j) or INFINITY
-    cdef Walk found = Walk(LEVEL, 0, sign * x < 0)
+    cdef bint shrinking = sign * x < 0
+    cdef Walk found = Walk(LEVEL, 0, shrinking)
     cdef double unit = fabs(x) or min(span_of(s, j), natural), stride = LONGEST_STRIDE, lowest = 0
     cdef double gone = max(NUDGE * min(natural / unit, 1) / stride, DBL_EPSILON)
     cdef double gentle = ABRUPT * max(resolution(s), RESOLUTION * fall_so_far(s) * has_faded(s))
@@ -4004,27 +4006,30 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
     set_multiple(c.leg, sign * gone * unit / c.direction[j], c.direction, s.d)
     for _ in range(MOST_LEGS if second != NULL else 0):
         if leaves_bounds(&s.bounds, c.last.coordinates, j, sign):
-            return Walk(LOWER if lowest else BOUND, found.reach, False)
-        ahead = gone * stride if found.is_shrinking or lowest else min(gone * stride, farthest / unit)
-        target = x / (1 + ahead) if found.is_shrinking else x + sign * unit * ahead
-        target = clip(target, s.bounds.low[j], s.bounds.high[j])
+            found.end, found.is_shrinking = found.end or BOUND, found.is_shrinking and found.end != LEVEL
+            break
+        pace = min(stride, NEAR_STRIDE) if 1 / NEAR_STRIDE <= gone < FAR else stride
+        ahead = gone * pace if shrinking or lowest else min(gone * pace, farthest / unit)
+        target = clip(x / (1 + ahead) if shrinking else x + sign * unit * ahead, s.bounds.low[j], s.bounds.high[j])
         rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
-        if rise > gentle:
-            rise = profile_at(s, second, j, target, 0)
+        rise = profile_at(s, second, j, target, 0) if rise > gentle else rise
         if s.clock.stop or (lowest and not rise < lowest):
             break
-        if rise > gentle and found.reach and stride > SHORTEST_STRIDE:
-            stride = sqrt(stride)
+        if found.end == LEVEL and rise > gentle and found.reach and pace > SHORTEST_STRIDE:
+            stride = sqrt(pace)
             continue
-        if rise > 0:
-            return Walk(ABRUPT_RISE if rise > gentle else RISE, found.reach, found.is_shrinking)
+        if found.end == LEVEL or rise < 0:
+            found.end = LOWER if rise < 0 else ABRUPT_RISE if rise > gentle else RISE if rise else LEVEL
+            found.reach = found.reach if rise else fabs(target - x)
+        if rise > NEGLIGIBLE * unit_of_f(s):  # A lower barrier may still hide a fall.
+            break
         for i in range(s.d):
             c.leg[i] = minus(s.space, &second.here, &c.last, i)
         copy_point(s.space, &c.last, &second.here)
-        gone, lowest, found.end, found.reach = ahead, rise, LOWER if rise else LEVEL, fabs(target - x)
-        if found.is_shrinking and fabs(target) <= smallest and not lowest:
-            found.is_shrinking, gone = False, 2 / stride  # Then on through zero
-        if not (found.is_shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
+        gone, lowest = ahead, min(rise, 0)
+        if shrinking and fabs(target) <= smallest and not lowest:  # Then on through zero
+            shrinking, found.is_shrinking, gone = False, found.end != LEVEL, 2 / min(stride, NEAR_STRIDE)
+        if not (shrinking or lowest) and max(gone, 1 if sign * x < 0 else 0) >= farthest / unit:
             break
     return found
 
@@ -4105,7 +4110,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 / RESOLUTION if weak and is_bounded else 1 if weak or s.d > FEW else FAR * FAR
+    cdef double reach = 1 if s.d > FEW or (weak and not is_bounded) else 1 / RESOLUTION if weak else FAR * FAR
     cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
@@ -4150,17 +4155,18 @@ cdef int follow_direction(Solve* s) noexcept nogil:
 
 cdef int excuse_silenced(Solve* s) noexcept nogil:
     """A rate has no effect while its amplitude is held at zero. Another rate may set that free, though."""
-    cdef bint silences, found = False
+    cdef bint presses, silences, found = False
     c, v, scale = s.certificate, s.certificate.direction, s.system.scale
     for j in range(s.d):
-        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 or not s.bounds.fixed[j])
+        presses = fabs(s.here.g[j]) * span_of(s, j) > NEGLIGIBLE * unit_of_f(s)
+        silences = s.bounds.held[j] and scale[j] and (s.here.coordinates[j] == 0 if s.bounds.fixed[j] else presses)
         v[j] = copysign(NUDGE * sqrt(s.here.magnitude or 1) / scale[j], s.here.g[j]) if silences else 0
     plus(s.space, &s.trial, &s.here, 1, v, NULL)
     for j in range(s.d if s.bounds.any and evaluate_trial(s) else 0):
         if scale[j] == 0 and not c.state[j] and fabs(s.trial.g[j]) > FAR * fabs(s.here.g[j]):
             c.marks[j], c.state[j], found = UNDETERMINED, SETTLED, True
         v[j] *= not s.bounds.fixed[j]
-    if found and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
+    if found and s.d <= MOST_RETRIED and (verdict := try_from(s, &s.here, v, 0, s.bounds.held)):
         return verdict
     for j in range(s.d if found and s.d <= FEW else 0):
         set_zero(v, s.d)
@@ -4332,7 +4338,7 @@ cdef int certify(Solve* s, int status) noexcept nogil:
                 and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
         ):
             return TOO_SMALL
-    if s.newton.has_stalled or s.iterations > LONG_SOLVE:
+    if s.newton.has_stalled or s.evaluator.evaluations > LONG_SOLVE:
         if (rounding := rounding_of_f(s, &s.here)) > max(ABRUPT * s.scales.noise, negligible(s)):
             s.newton.decrement = 2 * rounding
             return IMPRECISE
@@ -5020,7 +5026,7 @@ cdef bint is_worth_retrying(Solve* s, int status) noexcept nogil:
 cdef int converge(Solve* s) noexcept nogil:
     """Descend until the certificate is satisfied. A long descent pauses for it too, with the status RUNNING."""
     cdef int status = MOVED, rescues = 0, retries = 0
-    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= MOST_RETRIED else max_iter
+    cdef Py_ssize_t max_iter = s.max_iter, pause = s.iterations + LONG_DESCENT if s.d <= FEW else max_iter
     while status in (MOVED, RUNNING):
         s.max_iter = min(pause, max_iter)
         status, s.max_iter = descend(s), max_iter
