@@ -200,7 +200,7 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBUF_WRITE, PyBu
 from libc.float cimport DBL_EPSILON, DBL_MIN
 from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, sqrt
 from libc.stdlib cimport calloc, free
-from libc.string cimport memchr, memcpy, memset
+from libc.string cimport memchr, memcmp, memcpy, memset
 
 import numpy
 
@@ -4110,7 +4110,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 if s.d > FEW or (weak and not is_bounded) else 1 / RESOLUTION if weak else FAR * FAR
+    cdef double reach = 1 if s.d > FEW else 1 / RESOLUTION if is_bounded else 1 if weak else FAR * FAR
     cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
@@ -4296,7 +4296,7 @@ cdef int check_curvature(Solve* s, int metric) noexcept nogil:
     """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
     cdef System* m = &s.system
     for turn in range(MOST_DIRECTIONS if s.d <= FEW and not s.problem.linear else 1):
-        if turn or metric != s.metric or may_hide_zero(m):
+        if turn or metric != s.metric or may_hide_zero(m) or memcmp(s.bounds.held, s.certificate.state, s.d):
             m = factor_aside(s, metric, s.certificate.state)
         if m == NULL or not find_flat_direction(s, m):
             break
@@ -4331,7 +4331,9 @@ cdef int certify(Solve* s, int status) noexcept nogil:
     """That status, with which the steps ended, unless a closer look gives another or MOVED."""
     c, m = s.certificate, &s.system
     for j in range(s.d):
-        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
+        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j], False
+        if c.state[j] and not (s.bounds.fixed[j] or s.bounds.pinned[j]):  # A bound that f does not press holds nothing.
+            c.state[j] = not s.newton.is_noise[j] and fabs(s.here.g[j]) * span_of(s, j) > faint(s)
         if s.problem.squares and (  # Values or derivatives so small, yet not zero, that their squares vanish
             (s.here.magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * m.scale[j] < UNDERFLOWS)
             or (s.here.name == NATURAL and diagonal_entry(m, &s.here, j) < DBL_MIN and not s.bounds.held[j]
@@ -4680,17 +4682,18 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
         s.newton.decrement = solve_directly(m, s.step.direction)
 
 
-cdef bint shake(Solve* s, const Point* point, int name) noexcept nogil:
+cdef bint shake(Solve* s, const Point* point, int name, double sign) noexcept nogil:
     """Run a pass at `spare`, which differs from the point only in its last digits."""
     for j in range(s.d):
         s.newton.work[j] = SHAKE * pseudorandom(j) * point.coordinates[j]
-    plus(s.space, &s.spare, point, 1, s.newton.work, &s.bounds)
+    plus(s.space, &s.spare, point, sign, s.newton.work, &s.bounds)
     return evaluate_point(s.evaluator, name, &s.spare)
 
 
 cdef double rounding_of_f(Solve* s, const Point* point) noexcept nogil:
-    """As found by shaking, since a formula may cancel digits unseen."""
-    return fabs(s.spare.f - point.f) if shake(s, point, point.name) else 0
+    """As found by shaking, since a formula may cancel digits unseen. Unlike a cusp, rounding shows both ways."""
+    cdef double one_way = fabs(s.spare.f - point.f) if shake(s, point, point.name, 1) else 0
+    return min(one_way, fabs(s.spare.f - point.f)) if shake(s, point, point.name, -1) else 0
 
 
 cdef void hold_noise(Solve* s, double extent) noexcept nogil:
@@ -4704,7 +4707,7 @@ cdef void hold_noise(Solve* s, double extent) noexcept nogil:
         is_doubted |= is_noise[j]
     if not is_doubted:
         return
-    is_doubted = shake(s, &s.here, s.metric)
+    is_doubted = shake(s, &s.here, s.metric, 1)
     for j in range(s.d):
         change = fabs(diagonal_entry(m, &s.spare, j) - diagonal_entry(m, &s.here, j))
         is_noise[j] &= is_doubted and change + ((s.spare.g[j] - s.here.g[j]) / root) ** 2 > SHAKEN * m.scale[j] ** 2

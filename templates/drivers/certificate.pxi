@@ -74,7 +74,7 @@ cdef int follow(Solve* s, Py_ssize_t j, bint weak) noexcept nogil:
     c, x, size, start = s.certificate, s.here.coordinates[j], span_of(s, j), fabs(s.start.coordinates[j]) or 1
     cdef bint has_grown = fabs(x) > FAR * start, is_bounded = is_on_bound(&s.bounds, s.here.coordinates, j)
     # A weak parameter is sought only nearby, since a solve is local, unless a bound has put it where it is.
-    cdef double reach = 1 if s.d > FEW or (weak and not is_bounded) else 1 / RESOLUTION if weak else FAR * FAR
+    cdef double reach = 1 if s.d > FEW else 1 / RESOLUTION if is_bounded else 1 if weak else FAR * FAR
     cdef double extent = max(size, natural_length(s, j)), smallest = start if has_grown else fabs(x)
     cdef Walk inward = walk(s, j, -copysign(1, x), reach * extent, smallest / clip(reach, 10, FAR)), outward = inward
     cdef bint has_limit = inward.is_shrinking and (weak or has_grown or inward.end == RISE), has_ends
@@ -260,7 +260,7 @@ cdef int check_curvature(Solve* s, int metric) noexcept nogil:
     """Follow the metric's flat directions. After each, it is factored again without the parameter that led."""
     cdef System* m = &s.system
     for turn in range(MOST_DIRECTIONS if s.d <= FEW and not s.problem.linear else 1):
-        if turn or metric != s.metric or may_hide_zero(m):
+        if turn or metric != s.metric or may_hide_zero(m) or memcmp(s.bounds.held, s.certificate.state, s.d):
             m = factor_aside(s, metric, s.certificate.state)
         if m == NULL or not find_flat_direction(s, m):
             break
@@ -295,7 +295,9 @@ cdef int certify(Solve* s, int status) noexcept nogil:
     """That status, with which the steps ended, unless a closer look gives another or MOVED."""
     c, m = s.certificate, &s.system
     for j in range(s.d):
-        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j] and not s.newton.is_noise[j], False
+        c.marks[j], c.state[j], c.is_sound[j] = UNMARKED, s.bounds.held[j], False
+        if c.state[j] and not (s.bounds.fixed[j] or s.bounds.pinned[j]):  # A bound that f does not press holds nothing.
+            c.state[j] = not s.newton.is_noise[j] and fabs(s.here.g[j]) * span_of(s, j) > faint(s)
         if s.problem.squares and (  # Values or derivatives so small, yet not zero, that their squares vanish
             (s.here.magnitude < DBL_MIN and 0 < fabs(s.here.coordinates[j]) * m.scale[j] < UNDERFLOWS)
             or (s.here.name == NATURAL and diagonal_entry(m, &s.here, j) < DBL_MIN and not s.bounds.held[j]

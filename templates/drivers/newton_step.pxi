@@ -56,17 +56,18 @@ cdef void find_newton_step(Solve* s) noexcept nogil:
         s.newton.decrement = solve_directly(m, s.step.direction)
 
 
-cdef bint shake(Solve* s, const Point* point, int name) noexcept nogil:
+cdef bint shake(Solve* s, const Point* point, int name, double sign) noexcept nogil:
     """Run a pass at `spare`, which differs from the point only in its last digits."""
     for j in range(s.d):
         s.newton.work[j] = SHAKE * pseudorandom(j) * point.coordinates[j]
-    plus(s.space, &s.spare, point, 1, s.newton.work, &s.bounds)
+    plus(s.space, &s.spare, point, sign, s.newton.work, &s.bounds)
     return evaluate_point(s.evaluator, name, &s.spare)
 
 
 cdef double rounding_of_f(Solve* s, const Point* point) noexcept nogil:
-    """As found by shaking, since a formula may cancel digits unseen."""
-    return fabs(s.spare.f - point.f) if shake(s, point, point.name) else 0
+    """As found by shaking, since a formula may cancel digits unseen. Unlike a cusp, rounding shows both ways."""
+    cdef double one_way = fabs(s.spare.f - point.f) if shake(s, point, point.name, 1) else 0
+    return min(one_way, fabs(s.spare.f - point.f)) if shake(s, point, point.name, -1) else 0
 
 
 cdef void hold_noise(Solve* s, double extent) noexcept nogil:
@@ -80,7 +81,7 @@ cdef void hold_noise(Solve* s, double extent) noexcept nogil:
         is_doubted |= is_noise[j]
     if not is_doubted:
         return
-    is_doubted = shake(s, &s.here, s.metric)
+    is_doubted = shake(s, &s.here, s.metric, 1)
     for j in range(s.d):
         change = fabs(diagonal_entry(m, &s.spare, j) - diagonal_entry(m, &s.here, j))
         is_noise[j] &= is_doubted and change + ((s.spare.g[j] - s.here.g[j]) / root) ** 2 > SHAKEN * m.scale[j] ** 2
