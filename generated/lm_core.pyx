@@ -149,6 +149,7 @@ cdef enum:
     MARKS = 7
     ON_BOUND = 8
     IS_FIXED = 16
+    FEW_FAILURES = 3
 
 cdef enum:
     RUNNING, CONVERGED, MAX_ITER, MAX_TIME, STOPPED, STALLED, IMPRECISE, DIVERGED, NO_EFFECT, EDGE,
@@ -5540,10 +5541,8 @@ cdef dict NOTHING = {}
 # Many independent fits, one after another in one workspace. Each thread of a batch has its own.
 
 cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
-cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
+cdef double STEEP = 1e-06
 cdef double LEAST_RISE = 0.75  # Of the Hessian's forecast. A look to one side is rough, so Python has the last word.
-
-cdef enum: FEW_FAILURES = 3  # Passes that led to no step. A solve that meets a kink takes more.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -5566,7 +5565,7 @@ cdef struct Records:  # Those of `runtime.abi`, with NULL for an empty array
     unsigned char* flags
     Py_ssize_t* omitted
     Py_ssize_t* zero_weights
-    char* is_qr
+    char* is_factor
     double* information
     double* meat
 
@@ -5634,10 +5633,10 @@ cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssiz
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
     for j in range(s.d):
         s.bounds.held[j] = records.flags[i * s.d + j] & (IS_FIXED | ON_BOUND) != 0
-    records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
-    keep_matrix(s, metric, records.is_qr[i], records.information + first)
+    records.is_factor[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
+    keep_matrix(s, metric, records.is_factor[i], records.information + first)
     if records.meat:
-        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_qr[i], records.meat + first)
+        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_factor[i], records.meat + first)
 
 
 cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* records) noexcept nogil:
@@ -5700,7 +5699,7 @@ cdef class BatchWorkspace(Workspace):
         out.flags = <unsigned char*>rows_of(records.flags, n)
         out.omitted = <Py_ssize_t*>rows_of(records.omitted, n)
         out.zero_weights = <Py_ssize_t*>rows_of(records.zero_weights, n)
-        out.is_qr = <char*>rows_of(records.is_qr, n)
+        out.is_factor = <char*>rows_of(records.is_factor, n)
         out.information = <double*>rows_of(records.information, n)
         out.meat = <double*>rows_of(records.meat, n)
         for t, strides in enumerate(chunk.strides.tolist()):

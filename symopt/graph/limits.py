@@ -111,11 +111,11 @@ def _about_each(
     limits: list[Limit] = []
     for root in _first(roots):
         touched = [expr for expr in exprs if _bears_on(root, expr)]
+        if len(touched) < 2:
+            continue
         covered = [
             own.members for own in limits if all({root, -root} & {*_zeros(z, _DEPTH)} for z in own.reaches)
         ]
-        if len(touched) < 2:
-            continue
         with suppress(NoSeries):
             for members, series in find(expand := Expansion(root, exprs), touched):
                 if any(own.issuperset(members) for own in covered):

@@ -20,6 +20,11 @@ UNMARKED, UNDETERMINED, RUNS_OFF, WITHOUT_EFFECT, AT_EDGE = range(5)
 MARKS, ON_BOUND, IS_FIXED = 7, 8, 16
 """The bits of a parameter's flags in a batch."""
 
+STEEP = 1e-6
+"""Of the curvature: a squared slope that no smooth minimum leaves."""
+FEW_FAILURES = 3
+"""Passes that led to no step. A solve that meets a kink takes more."""
+
 CONSTANTS = {name: value for name, value in globals().copy().items() if name.isupper() and type(value) is int}
 
 type Output = Literal["value", "gradient", "metric", "product", "diagonal", "residuals", "jacobian", "qr"]
@@ -130,7 +135,7 @@ class Records(NamedTuple):
     flags: Annotated[np.ndarray, PerFit("unsigned char", "parameters")]
     omitted: Annotated[np.ndarray, PerFit("Py_ssize_t", "terms")]
     zero_weights: Annotated[np.ndarray, PerFit("Py_ssize_t")]
-    is_qr: Annotated[np.ndarray, PerFit("char")]
+    is_factor: Annotated[np.ndarray, PerFit("char")]
     """Whether `information` is a triangle L with LLᵀ the matrix, rather than the matrix's own."""
     information: Annotated[np.ndarray, PerFit("double", "information")]
     """The lower triangle, row by row, of the matrix that error bars invert. Empty if it is not kept."""

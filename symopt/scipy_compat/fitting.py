@@ -38,13 +38,8 @@ class TracedFit:
         limits: np.ndarray | None,
         options: Options,
     ) -> None:
-        self.function, self.given, self.start, self.limits, self.options = (
-            function,
-            given,
-            start,
-            limits,
-            options,
-        )
+        self.function, self.given, self.options = function, given, options
+        self.start, self.limits = start, limits
         self.x = given.x if type(given.x) is np.ndarray else _readable(function, given.x, start)
         self.result = result = trace(function, self.x, start)
         self.y = y = given.y

@@ -99,10 +99,8 @@ class Tape:
             if name in ("mask", "imaginary_unit"):
                 values[position] = values[position] > 0 if name == "mask" else 1j
             elif operands:
-                function, given = (
-                    getattr(np, name, None) or getattr(special, name),
-                    [*map(values.get, operands)],
-                )
+                function = getattr(np, name, None) or getattr(special, name)
+                given = [values[operand] for operand in operands]
                 with np.errstate(all="ignore"):
                     values[position] = alter(name, given, function(*given))
         return values[result]

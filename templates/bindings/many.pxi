@@ -1,10 +1,8 @@
 # Many independent fits, one after another in one workspace. Each thread of a batch has its own.
 
 cdef double NEEDS_FACTOR = 1e-6  # Below this pivot, error bars come from a factor that keeps twice the digits.
-cdef double STEEP = 1e-6  # Of the curvature: a squared slope that no smooth minimum leaves
+cdef double STEEP = {{ abi.STEEP }}
 cdef double LEAST_RISE = 0.75  # Of the Hessian's forecast. A look to one side is rough, so Python has the last word.
-
-cdef enum: FEW_FAILURES = 3  # Passes that led to no step. A solve that meets a kink takes more.
 
 cdef struct Chunk:  # An entry or a row for each fit, as in `runtime.inputs.chunk`
     Py_ssize_t count, columns
@@ -85,10 +83,10 @@ cdef void keep_information(Solve* s, int metric, const Records* records, Py_ssiz
     cdef Py_ssize_t first = i * (s.d * (s.d + 1) // 2)
     for j in range(s.d):
         s.bounds.held[j] = records.flags[i * s.d + j] & (IS_FIXED | ON_BOUND) != 0
-    records.is_qr[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
-    keep_matrix(s, metric, records.is_qr[i], records.information + first)
+    records.is_factor[i] = m.solver.uses_qr or m.least < NEEDS_FACTOR
+    keep_matrix(s, metric, records.is_factor[i], records.information + first)
     if records.meat:
-        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_qr[i], records.meat + first)
+        keep_matrix(s, ROW_OUTER_PRODUCT, records.is_factor[i], records.meat + first)
 
 
 cdef void solve_fits(Solve* s, const Chunk* chunk, int metric, const Records* records) noexcept nogil:

@@ -19,8 +19,7 @@ from ..inputs.batch_inputs import Batch
 from ..inputs.chunk import Chunk
 from ..machine import default_threads
 from ..results.batch_uncertainty import kept_matrices, records_for
-from ..status import INVALID_DATA, INVALID_START, NOT_FINITE
-from .single import MAX_TIME
+from ..status import INVALID_DATA, INVALID_START, MAX_TIME, NOT_FINITE
 
 CHUNK_VALUES = 2**18
 """The most doubles of input that a thread holds, unless one fit has more."""

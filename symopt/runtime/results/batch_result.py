@@ -207,12 +207,9 @@ class BatchResult[R: BaseResult]:
             for i in range(len(out)):
                 out[i] = _member(self._fit(i) if name == "dof" else self._fit(i).uncertainty, name)
             return self._shaped(out)
-        step = _BLOCK // self._layout.size**2
+        step, smoothing = _BLOCK // self._layout.size**2, self._result_type._smoothing
         for first in range(0, len(out), step):
-            records, smoothing = (
-                self._records.select(slice(first, first + step)),
-                self._result_type._smoothing,
-            )
+            records = self._records.select(slice(first, first + step))
             with np.errstate(all="ignore"):
                 uncertainty, needs_rows = batch_uncertainty(self._origin, self._rows, records, smoothing)
                 out[first : first + step] = _member(uncertainty, name)
@@ -258,6 +255,6 @@ class BatchResult[R: BaseResult]:
         lower = lower_triangles(fit.information, self._layout.size)
         return answer._replace(
             metric=default_matrices(self._origin.signature)[0],
-            matrix=(np.tril(lower @ lower.T) if fit.is_qr else lower).tobytes(),
-            qr=np.pad(lower.T, (0, 1)).tobytes() if fit.is_qr else None,
+            matrix=(np.tril(lower @ lower.T) if fit.is_factor else lower).tobytes(),
+            qr=np.pad(lower.T, (0, 1)).tobytes() if fit.is_factor else None,
         )

@@ -43,11 +43,11 @@ def batch_uncertainty(
     signature, flags, converged = origin.signature, records.flags, records.status == CONVERGED
     d, free, kind = flags.shape[1], flags & (ON_BOUND | IS_FIXED) == 0, default_kind(signature)
     information, counts = lower_triangles(records.information, d), observations(signature, rows, records)
-    inverse, undetermined = invert_stack(origin.core(), information, records.is_qr, free)
+    inverse, undetermined = invert_stack(origin.core(), information, records.is_factor, free)
     inverse = replace(inverse, rank=np.where(converged, inverse.rank, free.sum(axis=1)))
     scaled, will_do = inverse.covariance, ~np.isnan(records.information[:, 0])
     if kind == "sandwich":
-        meat = inverse.stack_whitened(lower_triangles(records.meat, d), records.is_qr)
+        meat = inverse.stack_whitened(lower_triangles(records.meat, d), records.is_factor)
         scaled, dispersion = replace(scaled, left=scaled.left @ meat), np.linalg.trace(meat) / inverse.rank
         will_do &= (min(rows) > d) & ~undetermined.any(axis=1) & (smoothing is not None)
         if smoothing:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ...errors import DataError
+from ..abi import FEW_FAILURES, STEEP
 from ..compiled.evaluation import Evaluation, only_terms
 from ..compiled.program import Program
 from ..inputs.columns import Data
@@ -22,10 +23,6 @@ _NO_DIGITS = 1e11
 """Beyond this condition number, an inverse of the matrix itself has too few digits for an error bar."""
 _COPIES = 12
 """Of a matrix, while it is inverted."""
-_STEEP = 1e-6
-"""Of the curvature: a squared slope that no smooth minimum leaves."""
-_FEW_FAILURES = 3
-"""Passes that led to no step. A solve that meets a kink takes more."""
 _MISMATCH = 2.0
 """Kinks matter if f's rise over a standard error is off the Hessian's forecast by this factor."""
 
@@ -144,7 +141,7 @@ class Information:
 
     def may_be_on_kinks(self, inverse: Inverse) -> bool:
         answer = self.outcome.answer
-        return inverse.null is not None or answer.evaluations - answer.iterations > _FEW_FAILURES
+        return inverse.null is not None or answer.evaluations - answer.iterations > FEW_FAILURES
 
     def refuse_kinks(self, inverse: Inverse, unit: float) -> None:
         """Raise NoErrorBars if it is kinks, sharp or barely rounded, that hold the minimum in place.
@@ -155,7 +152,7 @@ class Information:
         blamed = self.free & (diagonal == 0)
         blamed[outcome.undetermined] = False
         if unit and not blamed.any():
-            is_steep = self.gradient("hessian") ** 2 > _STEEP * unit * abs(diagonal)
+            is_steep = self.gradient("hessian") ** 2 > STEEP * unit * abs(diagonal)
             rises = self.rises(inverse, unit, is_mixed=not is_steep.any())
             blamed = is_steep & (inverse.undetermined() | ~(rises < _MISMATCH).all())
             if (rises < 1 / _MISMATCH).any():
