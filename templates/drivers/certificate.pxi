@@ -304,6 +304,10 @@ cdef int certify(Solve* s, int status) noexcept nogil:
                 and fabs(s.here.g[j] * s.here.coordinates[j]) > RESOLUTION * s.here.magnitude)
         ):
             return TOO_SMALL
+    # A fit passes for perfect by the size of its derivatives, and beside a pole those are as large. So ask f.
+    if status == CONVERGED and s.newton.decrement > NEGLIGIBLE * unit_of_f(s):
+        if shake(s, &s.here, s.here.name, 1) and s.spare.f < DYING * s.here.f:
+            return jump(s, &s.spare)
     if s.newton.has_stalled or s.evaluator.evaluations > LONG_SOLVE:
         if (rounding := rounding_of_f(s, &s.here)) > max(ABRUPT * s.scales.noise, negligible(s)):
             s.newton.decrement = 2 * rounding

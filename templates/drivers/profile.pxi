@@ -45,6 +45,18 @@ cdef double profile_at(Solve* s, Solve* second, Py_ssize_t j, double target, dou
     return rise if rise > blur + (0 if second.system.guessed else second.newton.decrement) else 0
 
 
+cdef void note_regularity(Solve* s, Solve* second) noexcept nogil:
+    """Redundancy is everywhere. A metric that is regular where a walk has led shows that the model has none."""
+    m = &second.system
+    if not s.newton.was_regular and second.here.name == s.problem.first_metric == NATURAL and isfinite(second.here.f):
+        load_system(m, &second.here, NATURAL, s.bounds.fixed)
+        for i in range(s.d):
+            if not (s.bounds.fixed[i] or m.scale[i] > UNDERFLOWS):  # The factor would leave it out, and seem regular.
+                return
+        m.solver.factor(m, 0, NULL)
+        s.newton.was_regular = m.least > PLAIN_PIVOT and is_regular(m)
+
+
 cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smallest) noexcept nogil:
     """Until f rises, or has been level for that far. Towards zero it first goes by factors, to `smallest`."""
     cdef Solve* second = second_solve(s, LEG_ITERATIONS, 0)
@@ -65,6 +77,8 @@ cdef Walk walk(Solve* s, Py_ssize_t j, double sign, double farthest, double smal
         target = clip(x / (1 + ahead) if shrinking else x + sign * unit * ahead, s.bounds.low[j], s.bounds.high[j])
         rise = profile_at(s, second, j, target, NUDGE)  # That keeps the rest off a saddle, but may miss a narrow floor.
         rise = profile_at(s, second, j, target, 0) if rise > gentle else rise
+        if rise > gentle:
+            note_regularity(s, second)
         if s.clock.stop or (lowest and not rise < lowest):
             break
         if found.end == LEVEL and rise > gentle and found.reach and pace > SHORTEST_STRIDE:

@@ -11,7 +11,7 @@ from benchmarks.audit.model import DENSITY, Model
 from benchmarks.audit.peer import scipy_answers
 from benchmarks.audit.refutation import refute
 from benchmarks.audit.trials import STARTS, Trial, draw
-from benchmarks.audit.verdicts import audit, tally
+from benchmarks.audit.verdicts import audit, judge, tally
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -35,6 +35,10 @@ def test_no_convergence_is_false():
 def test_the_best_minimum_is_found_as_often_as_by_scipy():
     total = tally(verdicts())
     assert total.symopt_best >= total.scipy_best > total.fits / 2
+
+
+def test_a_decay_that_only_the_first_row_sees_is_not_taken_for_redundancy():
+    assert not judge(draw(MODELS["two decays"], 2, 6)).falsehood
 
 
 def surface(formula):

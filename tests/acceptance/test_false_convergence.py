@@ -264,3 +264,20 @@ def test_an_inflection_far_from_zero_is_passed(method):
 def test_a_ring_of_minima_is_converged_where_it_runs_along_an_axis():
     fit = so.Objective((a**2 + b**2 - 1) ** 2, [a, b]).solve([0, 0])
     assert fit.value < 1e-25 and fit.undetermined
+
+
+@pytest.mark.parametrize("floats", [-2, -1, 1, 2])
+@pytest.mark.parametrize("method", ["lm", "newton"])
+def test_a_start_beside_a_pole_is_no_perfect_fit(method, floats):
+    x = np.linspace(1, 10, 10)
+    problem = so.Prediction(a + b / (t - c), [a, b, c], so.Gaussian(y))
+    start = [1, 1, 7 + floats * np.spacing(7.0)]
+    fit = problem.solve(start, {t: x, y: 1 + 2 / (x + 1)}, method=method, strict=False)
+    assert not fit.converged or fit.value < np.sum((2 / (x + 1)) ** 2)
+
+
+def test_redundancy_whose_valley_ends_at_a_zero_amplitude_converges(rng):
+    x = np.linspace(0, 1, 30)
+    problem = so.Prediction(a * sp.exp(k + c * t), [a, k, c], so.Gaussian(y))
+    for start in rng.uniform(0.2, 0.9, (10, 3)):
+        assert problem.solve(start, {t: x, y: 1 + 5 * x + noise(30, 0.1)}).undetermined == ("a", "k")
